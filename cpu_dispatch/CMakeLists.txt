@@ -1,0 +1,1 @@
+add_library(fedlane_cpu_dispatch INTERFACE)

@@ -1,0 +1,146 @@
+// The table of kernels that one CPU tier provides.
+//
+// Every kernel fixes the order of its floating-point operations here, independently of vector
+// width and tiling, so that the avx2 and avx512 tiers give the same bits. Pointers need only their
+// element's alignment. Kernels touch no byte outside their operands, and never allocate. Sizes may
+// be zero.
+//
+// The tiers' own objects include this header, so it holds plain data only: an inline function
+// would be compiled with their instructions and could be merged into baseline code.
+#ifndef FEDLANE_CPU_DISPATCH_KERNELS_H_
+#define FEDLANE_CPU_DISPATCH_KERNELS_H_
+
+#include <cstdint>
+
+namespace fedlane::cpu {
+
+// Element (i, j) is data[i * row_stride + j * column_stride].
+struct MatrixView {
+  const float* data;
+  int64_t row_stride;
+  int64_t column_stride;
+};
+
+// c[m, n] = a[m, k] b[k, n]. Each element is one chain of fused multiply-adds over ascending k,
+// from zero, so strides, tiles and splits of m or n never change it. Then, in this order:
+//   bias:    c = c + bias[j]
+//   relu:    c = MapOp::kRelu of c
+//   addend:  c = fma(scale, c, addend[i * c_row_stride + j]); addend may be c itself
+struct Matmul {
+  int64_t m, n, k;
+  MatrixView a, b;
+  float* c;
+  int64_t c_row_stride;
+  const float* bias;
+  bool relu;
+  const float* addend;
+  float scale;
+  // Kernels::matmul_scratch_bytes, aligned to 64.
+  void* scratch;
+};
+
+// Element-wise operations on 32-bit elements. A bool is an int32 that is 0 or 1. Floats follow
+// IEEE 754 and NumPy at NaN, infinities and domain edges; integers wrap.
+enum class MapOp {
+  // Any type.
+  kCopy,
+  kSelect,  // a ? b : c
+  // float32 -> float32
+  kNegative,
+  kAbs,
+  kSign,
+  kFloor,
+  kCeil,
+  kRound,  // Halves go to even.
+  kSqrt,
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kTanh,
+  kSigmoid,
+  kErf,
+  kSin,
+  kCos,
+  kRelu,  // Keeps a NaN.
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kMaximum,  // NaN if either is.
+  kMinimum,
+  kPower,
+  kAtan2,
+  kMultiplyAdd,  // a * b + c, rounded once.
+  // float32 -> bool
+  kIsFinite,
+  kEqual,
+  kLess,
+  kLessEqual,
+  // int32 -> int32
+  kAddInt,
+  kSubtractInt,
+  kMultiplyInt,
+  kFloorDivideInt,  // Rounds down; 0 where b is 0.
+  kMaximumInt,
+  kMinimumInt,
+  kAnd,
+  kOr,
+  kXor,
+  // int32 -> bool
+  kEqualInt,
+  kLessInt,
+  kLessEqualInt,
+  // Conversions.
+  kIntToFloat,
+  kFloatToInt,  // Truncates and saturates; NaN gives 0.
+  kCount,
+};
+
+struct MapOperand {
+  const void* data;
+  // One element, repeated.
+  bool is_scalar;
+};
+
+// Reads as many operands as the op has. `out` may be the same array as any of them.
+using MapKernel = void (*)(const MapOperand* operands, void* out, int64_t count);
+
+// kMax and kMin give NaN if any element is NaN. Over nothing, each gives its identity.
+enum class ReduceOp { kSum, kMax, kMin, kSumInt, kMaxInt, kMinInt, kCount };
+
+// in[outer, extent, inner] -> out[outer, inner]. Where inner > 1 a sum runs over ascending
+// positions. Where inner == 1, position p goes to lane p % 16, and the 16 lanes are folded in
+// halves: lane i with i + 8, then i + 4, i + 2, i + 1.
+using ReduceKernel = void (*)(const void* in, int64_t outer, int64_t extent, int64_t inner,
+                              void* out);
+
+// in[rows, columns] -> out[rows, columns], along each row. `out` may be `in`.
+using RowKernel = void (*)(const float* in, int64_t rows, int64_t columns, float* out);
+
+struct Kernels {
+  int64_t matmul_scratch_bytes;
+  void (*matmul)(const Matmul& product);
+
+  MapKernel map[static_cast<int>(MapOp::kCount)];
+  ReduceKernel reduce[static_cast<int>(ReduceOp::kCount)];
+
+  RowKernel softmax;
+  RowKernel log_softmax;
+  // loss[i] = -log_softmax(logits[i])[labels[i]], and gradient[i] = softmax(logits[i]) - one_hot.
+  // Labels are in [0, classes).
+  void (*softmax_cross_entropy)(const float* logits, const int32_t* labels, int64_t rows,
+                                int64_t classes, float* loss, float* gradient);
+
+  // out[j * out_row_stride + i] = in[i * in_row_stride + j], for 32-bit elements of any type.
+  void (*transpose)(const void* in, int64_t rows, int64_t columns, int64_t in_row_stride, void* out,
+                    int64_t out_row_stride);
+
+  // Multiples of 2^-24 in [0, 1). Element e is the top 24 bits of word (e / 16) % 2 of
+  // Threefry-2x32-20 on the counter (e / 32 * 16 + e % 16, 0), under the key's (low, high) words.
+  void (*random_uniform)(uint64_t key, int64_t count, float* out);
+};
+
+}  // namespace fedlane::cpu
+
+#endif  // FEDLANE_CPU_DISPATCH_KERNELS_H_

@@ -1,0 +1,46 @@
+#ifndef FEDLANE_EXECUTOR_ROUND_COMPILED_ROUND_H_
+#define FEDLANE_EXECUTOR_ROUND_COMPILED_ROUND_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cpu_dispatch/kernels.h"
+#include "executor/graph/graph.h"
+#include "executor/round/round.h"
+
+namespace fedlane {
+
+class Executable;
+
+// A round's stages, ready to run on one tier. Immutable.
+struct CompiledRound {
+  // Without its stages' graphs.
+  Round round;
+  const cpu::Kernels* kernels = nullptr;
+  std::shared_ptr<const Executable> prepare;
+  std::vector<std::shared_ptr<const Executable>> work;
+  std::shared_ptr<const Executable> update;
+  // About what keeping it costs.
+  int64_t bytes = 0;
+};
+
+// The bodies of a round's loops, for one batch type. Immutable.
+struct CompiledStep {
+  // The round that it was compiled for, and the only one that it can run in.
+  std::weak_ptr<const CompiledRound> round;
+  Types batch;
+  std::vector<std::shared_ptr<const Executable>> bodies;
+  int64_t bytes = 0;
+};
+
+absl::StatusOr<std::shared_ptr<const CompiledRound>> CompileRound(Round round,
+                                                                  const cpu::Kernels& kernels);
+
+absl::StatusOr<std::shared_ptr<const CompiledStep>> CompileStep(
+    const std::shared_ptr<const CompiledRound>& round, const Graph& step);
+
+}  // namespace fedlane
+
+#endif  // FEDLANE_EXECUTOR_ROUND_COMPILED_ROUND_H_

@@ -1,0 +1,86 @@
+#ifndef FEDLANE_EXECUTOR_ROUND_ROUND_H_
+#define FEDLANE_EXECUTOR_ROUND_ROUND_H_
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "executor/graph/graph.h"
+
+namespace fedlane {
+
+using SlotId = int;
+
+// The only thing that a worker runs:
+//
+//   prepare  once, at the server
+//   work     for each client: stages, with loops over its batches between them
+//   merge    sums the clients' results in a fixed tree
+//   update   once, at the server
+//
+// Stages pass tensors through slots. A client reads the server's slots in place.
+struct Round {
+  struct Slot {
+    TensorType type;
+    bool at_client = false;
+  };
+
+  struct NamedSlot {
+    std::string name;
+    SlotId slot;
+  };
+
+  // Which slot each input of a graph comes from, and each output goes to.
+  struct Stage {
+    Graph graph;
+    std::vector<SlotId> reads;
+    std::vector<SlotId> writes;
+  };
+
+  // The body's inputs are `carry`, `reads`, a random key and the batch's fields. Its outputs are
+  // the next `carry`, then one value for each of `tallies`.
+  struct BatchLoop {
+    std::vector<SlotId> carry;
+    std::vector<SlotId> reads;
+    // Positions in Round::tallies.
+    std::vector<int> tallies;
+    // Makes the body around the model's step for one batch type.
+    std::function<absl::StatusOr<Graph>(const Graph& step)> build_body;
+  };
+
+  struct Sum {
+    SlotId client;
+    SlotId server;
+  };
+
+  // A sum over clients in float64, which goes to the caller and not to the update stage.
+  struct Tally {
+    std::string name;
+    TensorType type;
+    // Where it is after the client's last stage, unless a loop adds to it.
+    std::optional<SlotId> slot;
+  };
+
+  std::vector<Slot> slots;
+  std::vector<NamedSlot> inputs;
+  std::vector<NamedSlot> outputs;
+
+  Stage prepare;
+  // work[0], loops[0], work[1] and so on: one more stage than there are loops.
+  std::vector<Stage> work;
+  std::vector<BatchLoop> loops;
+  std::vector<Sum> sums;
+  std::vector<Tally> tallies;
+  // A bool. Where it is false, or the loops saw no batch, the client is left out of every sum.
+  std::optional<SlotId> is_finite;
+  Stage update;
+};
+
+// A round that only applies `function`. Its inputs and outputs are named "0", "1" and so on.
+absl::StatusOr<Round> BuildFunctionRound(const Graph& function);
+
+}  // namespace fedlane
+
+#endif  // FEDLANE_EXECUTOR_ROUND_ROUND_H_

@@ -1,0 +1,71 @@
+// Runs a Round. Errors carry their cause in their code: InvalidArgument for a program or its
+// inputs, OutOfRange for a value in a client's data, ResourceExhausted, and Cancelled.
+#ifndef FEDLANE_EXECUTOR_ROUND_RUNNER_H_
+#define FEDLANE_EXECUTOR_ROUND_RUNNER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "executor/data/cohort.h"
+#include "executor/data/rows.h"
+#include "executor/round/compiled_round.h"
+#include "executor/round/thread_pool.h"
+#include "executor/tensor.h"
+
+namespace fedlane {
+
+struct RoundSettings {
+  std::shared_ptr<const CompiledRound> round;
+  // One for each batch type that the clients can yield.
+  std::vector<std::shared_ptr<const CompiledStep>> steps;
+  std::vector<NamedTensor> inputs;
+  uint64_t seed = 0;
+  int64_t round_number = 0;
+  // The size of the whole cohort.
+  int64_t clients = 0;
+  // The round runs on fewer threads, or is refused, if its working memory would exceed this.
+  int64_t memory_limit = INT64_MAX;
+};
+
+struct Tally {
+  std::string name;
+  Shape shape;
+  std::vector<double> values;
+};
+
+struct RoundResult {
+  std::vector<NamedTensor> outputs;
+  std::vector<Tally> tallies;
+  // Positions of the clients that were left out, ascending.
+  std::vector<int64_t> empty_clients;
+  std::vector<int64_t> non_finite_clients;
+};
+
+// One run of a round: Start, Work on each wave of clients, Finish. Each call blocks, and returns
+// soon after `cancelled` is set. Not thread-safe, but several runs may share a pool.
+class RoundRun {
+ public:
+  // Checks the inputs and runs the prepare stage.
+  static absl::StatusOr<std::unique_ptr<RoundRun>> Start(RoundSettings settings, ThreadPool& pool,
+                                                         const std::atomic<bool>& cancelled);
+  virtual ~RoundRun() = default;
+
+  // Works through the next clients in rank order. How the cohort is cut into waves changes no bit.
+  virtual absl::Status Work(absl::Span<const ClientPlan> wave, const RowTables& tables) = 0;
+
+  // The position of the client on which Work failed.
+  virtual std::optional<int64_t> failed_client() const = 0;
+
+  // Runs the update stage.
+  virtual absl::StatusOr<RoundResult> Finish() = 0;
+};
+
+}  // namespace fedlane
+
+#endif  // FEDLANE_EXECUTOR_ROUND_RUNNER_H_

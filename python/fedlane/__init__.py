@@ -1,0 +1,1 @@
+"""Federated-learning simulation: a TensorFlow Federated style API on a C++ worker."""

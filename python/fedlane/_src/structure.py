@@ -1,0 +1,84 @@
+"""Nested tuples, lists and mappings, and the leaves in them."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The containers of a nested value, without its leaves. Hashable.
+
+    A mapping's leaves are listed by sorted key, so that the order in which a client's dict was
+    filled cannot swap two fields. `None` is a container with nothing in it.
+    """
+
+    kind: type | None  # None for a leaf
+    keys: tuple[Any, ...] = ()
+    children: tuple[Structure, ...] = ()
+
+    def unflatten(self, leaves: Iterable[Any]) -> Any:
+        """Rebuilds the nested value around `leaves`."""
+        return self._build(iter(leaves))
+
+    def paths(self) -> list[tuple[Any, ...]]:
+        """The keys and positions that lead to each leaf."""
+        if self.kind is None:
+            return [()]
+        return [(self.keys[i], *rest) for i in self._order() for rest in self.children[i].paths()]
+
+    def _order(self) -> Iterable[int]:
+        return _leaf_order(self.kind, self.keys)
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.kind is None:
+            return next(leaves)
+        if self.kind is type(None):
+            return None
+        built = {i: self.children[i]._build(leaves) for i in self._order()}
+        items = [built[i] for i in range(len(built))]
+        if issubclass(self.kind, dict):
+            return self.kind(zip(self.keys, items, strict=True))
+        return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
+
+
+LEAF = Structure(None)
+
+
+def flatten(
+    value: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], Structure]:
+    """Splits `value` into its leaves and its structure."""
+    kind: type
+    if is_leaf is not None and is_leaf(value):
+        return [value], LEAF
+    if value is None:
+        return [], Structure(type(None))
+    if isinstance(value, Mapping):
+        kind = OrderedDict if isinstance(value, OrderedDict) else dict
+        keys, items = tuple(value), list(value.values())
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        kind, keys, items = type(value), tuple(value._fields), list(value)
+    elif isinstance(value, tuple | list):
+        kind = tuple if isinstance(value, tuple) else list
+        keys, items = tuple(range(len(value))), list(value)
+    else:
+        return [value], LEAF
+    parts = [flatten(item, is_leaf) for item in items]
+    leaves = [leaf for i in _leaf_order(kind, keys) for leaf in parts[i][0]]
+    return leaves, Structure(kind, keys, tuple(structure for _, structure in parts))
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies `function` to each leaf, and keeps the structure."""
+    leaves, structure = flatten(value)
+    return structure.unflatten([function(leaf) for leaf in leaves])
+
+
+def _leaf_order(kind: type | None, keys: tuple[Any, ...]) -> Iterable[int]:
+    if kind is dict or kind is OrderedDict:
+        return sorted(range(len(keys)), key=lambda i: str(keys[i]))
+    return range(len(keys))

@@ -1,0 +1,39 @@
+"""The exceptions and the warning that Fedlane raises."""
+
+__all__ = [
+    "DataError",
+    "FedlaneError",
+    "FedlaneWarning",
+    "ModelError",
+    "UnsupportedCpuError",
+    "VersionMismatchError",
+    "WorkerError",
+]
+
+
+class FedlaneError(Exception):
+    """The base of every Fedlane exception."""
+
+
+class WorkerError(FedlaneError):
+    """A worker could not be started or reached, died, froze or ran out of memory."""
+
+
+class UnsupportedCpuError(WorkerError):
+    """The worker's CPU lacks features that its tier needs."""
+
+
+class VersionMismatchError(WorkerError):
+    """The worker does not speak this package's protocol, or lacks an op that it needs."""
+
+
+class ModelError(FedlaneError, ValueError):
+    """A model, loss, metric, optimizer or state cannot be used as given."""
+
+
+class DataError(FedlaneError, ValueError):
+    """A dataset, a client's batches or a data file cannot be used as given."""
+
+
+class FedlaneWarning(UserWarning):
+    """The call went on, but not as planned: a client was left out, or a worker restarted."""
