@@ -20,7 +20,11 @@ class Rows {
     TensorType row;
     // Stored in one unsigned byte an element, and widened when a batch is gathered.
     bool narrow = false;
+
+    int64_t stored_bytes() const { return narrow ? row.elements() : row.bytes(); }
   };
+
+  static constexpr int64_t kMaxCount = (int64_t{1} << 31) - 1;
 
   // Validates the types. Each field's bytes are left for the caller to fill.
   static absl::StatusOr<Rows> Allocate(std::vector<FieldType> types, int64_t count);
@@ -29,6 +33,9 @@ class Rows {
   const std::vector<FieldType>& types() const { return types_; }
   const Buffer& field(int index) const { return fields_[index]; }
   int64_t bytes() const;
+
+  // Copies `count` rows of a field as four-byte elements, and returns the end of what it wrote.
+  std::byte* CopyOut(int index, int64_t begin, int64_t count, std::byte* out) const;
 
  private:
   int64_t count_ = 0;

@@ -1,0 +1,90 @@
+#include "executor/data/batch_reader.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "executor/data/pipeline.h"
+#include "executor/status_macros.h"
+
+namespace fedlane {
+namespace {
+
+bool HaveSameRowTypes(const Rows& a, const Rows& b) {
+  return std::ranges::equal(a.types(), b.types(), {}, &Rows::FieldType::row, &Rows::FieldType::row);
+}
+
+}  // namespace
+
+struct BatchReader::State {
+  Pipeline pipeline;
+  std::vector<const Rows*> tables;
+  std::vector<RowIndex> batch;
+  // Null unless a client is open and has not ended.
+  const std::atomic<bool>* cancelled = nullptr;
+};
+
+BatchReader::BatchReader() : state_(std::make_unique<State>()) {}
+BatchReader::~BatchReader() = default;
+
+absl::Status BatchReader::Open(const ClientPlan& client, const RowTables& tables, uint64_t key,
+                               const std::atomic<bool>& cancelled) {
+  State& state = *state_;
+  state.cancelled = nullptr;
+  state.batch.clear();
+  state.tables.clear();
+  for (const int64_t id : client.table_ids) {
+    const auto found = tables.find(id);
+    FL_REQUIRE(found != tables.end() && found->second != nullptr, "the rows with id ", id,
+               " were not sent");
+    state.tables.push_back(found->second.get());
+  }
+  FL_RETURN_IF_ERROR(state.pipeline.Open(client.pipeline, state.tables, key, cancelled));
+  state.cancelled = &cancelled;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> BatchReader::Next() {
+  State& state = *state_;
+  state.batch.clear();
+  if (state.cancelled == nullptr) return false;
+  const bool more = state.pipeline.Next(state.batch);
+  if (state.cancelled->load(std::memory_order_relaxed)) {
+    return absl::CancelledError("the round was cancelled");
+  }
+  if (!more) {
+    state.cancelled = nullptr;
+    return false;
+  }
+  if (state.tables.size() > 1) {
+    int32_t checked = state.batch[0].table;
+    for (const RowIndex& index : state.batch) {
+      FL_REQUIRE(index.table == checked || HaveSameRowTypes(table(), *state.tables[index.table]),
+                 "one batch has rows of different types");
+      checked = index.table;
+    }
+  }
+  return true;
+}
+
+int64_t BatchReader::size() const { return std::ssize(state_->batch); }
+
+const Rows& BatchReader::table() const { return *state_->tables[state_->batch[0].table]; }
+
+void BatchReader::Gather(absl::Span<void* const> fields) const {
+  const std::vector<RowIndex>& batch = state_->batch;
+  for (int field = 0; field < fields.size(); ++field) {
+    auto* out = static_cast<std::byte*>(fields[field]);
+    for (size_t i = 0; i < batch.size();) {
+      // Rows that are neighbours in their table go in one copy.
+      const RowIndex first = batch[i];
+      int32_t count = 1;
+      while (++i < batch.size() && batch[i].table == first.table &&
+             batch[i].row == first.row + count) {
+        ++count;
+      }
+      out = state_->tables[first.table]->CopyOut(field, first.row, count, out);
+    }
+  }
+}
+
+}  // namespace fedlane
