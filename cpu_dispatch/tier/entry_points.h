@@ -1,0 +1,29 @@
+// The kernels that table.cc collects. cpu_dispatch/kernels.h says what each computes.
+#ifndef FEDLANE_CPU_DISPATCH_TIER_ENTRY_POINTS_H_
+#define FEDLANE_CPU_DISPATCH_TIER_ENTRY_POINTS_H_
+
+#include <cstdint>
+
+#include "cpu_dispatch/kernels.h"
+
+namespace fedlane::cpu::FEDLANE_TIER {
+
+inline constexpr int64_t kMatmulScratchBytes = 640 << 10;
+void MultiplyMatrices(const Matmul& product);
+
+template <ReduceOp kOp>
+void Reduce(const void* in, int64_t outer, int64_t extent, int64_t inner, void* out);
+
+void Softmax(const float* in, int64_t rows, int64_t columns, float* out);
+void LogSoftmax(const float* in, int64_t rows, int64_t columns, float* out);
+void SoftmaxCrossEntropy(const float* logits, const int32_t* labels, int64_t rows, int64_t classes,
+                         float* loss, float* gradient);
+
+void Transpose(const void* in, int64_t rows, int64_t columns, int64_t in_row_stride, void* out,
+               int64_t out_row_stride);
+
+void RandomUniform(uint64_t key, int64_t count, float* out);
+
+}  // namespace fedlane::cpu::FEDLANE_TIER
+
+#endif  // FEDLANE_CPU_DISPATCH_TIER_ENTRY_POINTS_H_

@@ -1,0 +1,35 @@
+#include <utility>
+
+#include "cpu_dispatch/kernels.h"
+#include "cpu_dispatch/tables.h"
+#include "cpu_dispatch/tier/entry_points.h"
+#include "cpu_dispatch/tier/map.h"
+
+namespace fedlane::cpu::FEDLANE_TIER {
+namespace {
+
+template <class Op>
+using AllOf = std::make_integer_sequence<int, static_cast<int>(Op::kCount)>;
+
+template <int... kMaps, int... kReductions>
+consteval Kernels MakeTable(std::integer_sequence<int, kMaps...> /*maps*/,
+                            std::integer_sequence<int, kReductions...> /*reductions*/) {
+  return {
+      .matmul_scratch_bytes = kMatmulScratchBytes,
+      .matmul = MultiplyMatrices,
+      .map = {Map<static_cast<MapOp>(kMaps)>...},
+      .reduce = {Reduce<static_cast<ReduceOp>(kReductions)>...},
+      .softmax = Softmax,
+      .log_softmax = LogSoftmax,
+      .softmax_cross_entropy = SoftmaxCrossEntropy,
+      .transpose = Transpose,
+      .random_uniform = RandomUniform,
+  };
+}
+
+}  // namespace
+
+// An initialiser would run this tier's instructions before the CPU has been probed.
+constinit const Kernels kKernels = MakeTable(AllOf<MapOp>(), AllOf<ReduceOp>());
+
+}  // namespace fedlane::cpu::FEDLANE_TIER
