@@ -1,0 +1,1 @@
+"""Client data: datasets, and their packing into a cohort for the worker."""

@@ -1,0 +1,193 @@
+"""From the clients that a user passes to `next`, to a cohort for the worker."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedlane._src.data import functions, iterables
+from fedlane._src.data.batch_type import BatchType, read_layout
+from fedlane._src.data.dataset import Dataset
+from fedlane._src.data.elements import Element, describe_shapes, is_array
+from fedlane._src.data.input_spec import InputSpec, normalize_input_spec
+from fedlane._src.data.keys import KEY_MASK, client_key, fold_key
+from fedlane._src.data.node import INFINITE, Node
+from fedlane._src.data.packing import PackedClient, pack
+from fedlane._src.runtime.job import PackedCohort
+from fedlane._src.specs import TensorType
+from fedlane.errors import DataError
+
+# How many clients are taken from an iterable that does not say how long it is.
+MAX_UNSIZED_CLIENTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Cohort:
+    packed: PackedCohort
+    size: int
+    # Every batch type that can occur, and the position of the first client that has it.
+    batch_types: Mapping[BatchType, int]
+
+
+def read_cohort(
+    clients: Any, input_spec: Any = None, *, seed: int = 0, round_number: int = 0
+) -> Cohort:
+    """Checks and packs an iterable of clients' data, or a mapping from their ids to it.
+
+    `seed` and `round_number` drive the shuffles of those datasets that Python has to run.
+    """
+    spec = normalize_input_spec(input_spec)
+    ids, sources = _list_clients(clients)
+
+    def describe(position: int) -> str:
+        name = position if ids is None else ids[position]
+        return f"client {name.item() if isinstance(name, np.generic) else name!r}"
+
+    count = len(sources)
+    keys = (
+        np.arange(count, dtype="<i8").tobytes() if ids is None else b"".join(map(client_key, ids))
+    )
+    packed: list[Any] = [s._packed.get(spec) if type(s) is Dataset else None for s in sources]
+    if not all(packed):
+        round_key = fold_key(seed & KEY_MASK, round_number)
+        with iterables.StallWatch() as watch:
+            reader = _ClientReader(spec, round_key, keys, describe, watch)
+            packed = [known or reader.read(sources[i], i) for i, known in enumerate(packed)]
+    return Cohort(
+        PackedCohort(
+            words=b"".join([struct.pack("<q", count), keys, *[client.words for client in packed]]),
+            tables=lambda: {table.id: table for client in packed for table in client.tables},
+            describe_client=describe,
+        ),
+        count,
+        _collect_batch_types(packed, describe),
+    )
+
+
+def _list_clients(clients: Any) -> tuple[list[Any] | None, list[Any]]:
+    if isinstance(clients, Mapping):
+        return list(clients), list(clients.values())
+    # Fedlane's and TensorFlow's datasets have the first attribute, and a DataLoader the second.
+    if hasattr(clients, "cardinality") or hasattr(clients, "batch_sampler"):
+        raise DataError(
+            "expected a list of clients' datasets, but got one dataset; for a single client, "
+            "pass [dataset]"
+        )
+    if (
+        not isinstance(clients, Iterable)
+        or isinstance(clients, str | bytes)
+        or (is_array(clients) and getattr(clients, "dtype", None) != np.object_)
+    ):
+        raise DataError(
+            "expected a list of clients' datasets, or a mapping from their ids to them, "
+            f"but got {type(clients).__name__}"
+        )
+    if isinstance(clients, Sized):
+        return None, list(clients)
+    sources = list(itertools.islice(clients, MAX_UNSIZED_CLIENTS + 1))
+    if len(sources) > MAX_UNSIZED_CLIENTS:
+        raise DataError(
+            f"the iterable of clients has not ended after {MAX_UNSIZED_CLIENTS:,}; pass a list"
+        )
+    return None, sources
+
+
+@dataclass(frozen=True)
+class _ClientReader:
+    spec: InputSpec | None
+    round_key: int
+    client_keys: bytes
+    describe: Callable[[int], str]
+    watch: iterables.StallWatch
+
+    def read(self, source: Any, position: int) -> PackedClient:
+        try:
+            if isinstance(source, Dataset):
+                return source._packed.get(self.spec) or self._read_dataset(source, position)
+            batches = iterables.read_iterable(source, self.describe(position), self.watch)
+            return pack(batches, self.spec)
+        except DataError as error:
+            raise DataError(f"{self.describe(position)}: {error}") from error.__cause__
+
+    def _read_dataset(self, dataset: Dataset, position: int) -> PackedClient:
+        node = dataset._node
+        if node.count == INFINITE:
+            raise DataError(iterables.ENDLESS)
+        if node.count != 0:
+            if dataset._batched_twice and self.spec is None:
+                raise DataError(_batched_twice_message(node))
+            if not node.batched:
+                node = self._rows_as_batches(node)
+        in_worker = node.count == 0 or (node.in_worker and node.batched)
+        reusable = in_worker or not node.varies
+        if not in_worker:
+            node = self._run_in_python(node, position)
+        packed = pack(node, self.spec)
+        if reusable:
+            dataset._packed[self.spec] = packed
+        return packed
+
+    def _rows_as_batches(self, node: Node) -> Node:
+        """Rows that were never batched are batches only where the input spec says so."""
+        first = next(node.elements(0), None)
+        if first is not None:
+            _require_batch_ranks(first, self.spec)
+        return functions.as_batches(node)
+
+    def _run_in_python(self, node: Node, position: int) -> Node:
+        (own_key,) = struct.unpack_from("<Q", self.client_keys, 8 * position)
+        key = fold_key(self.round_key, own_key)
+        length = node.count if 0 <= node.count <= iterables.MAX_BATCHES else None
+        name = self.describe(position)
+        return iterables.read_elements(lambda: node.elements(key), length, name, self.watch)
+
+
+def _require_batch_ranks(element: Element, spec: InputSpec | None) -> None:
+    layout, order = read_layout(element[0])
+    if spec is None:
+        raise DataError(
+            f"the dataset is not batched: {describe_shapes(element)}. Call batch(n) on it; "
+            "if each element is a batch already, give the model an input_spec that says so"
+        )
+    for name, index, field in zip(layout.field_names, order, spec.fields, strict=False):
+        shape = element[1][index].shape
+        if len(shape) != len(field.shape):
+            raise DataError(
+                f"{name} has shape {shape}, but input_spec has {field.shape}. "
+                "The dataset is not batched: call batch(n) on it"
+            )
+
+
+def _batched_twice_message(node: Node) -> str:
+    try:
+        shapes = f": {describe_shapes(next(node.elements(0)))}"
+    except (DataError, StopIteration):
+        shapes = ""
+    return (
+        f"the dataset is batched twice{shapes}. Remove one call of batch; if the first one cuts "
+        "sequences, give it drop_remainder=True"
+    )
+
+
+def _collect_batch_types(
+    packed: Sequence[PackedClient], describe: Callable[[int], str]
+) -> dict[BatchType, int]:
+    # Backwards, so that the first position of each tuple of types is the one that stays.
+    firsts = {id(packed[i].batch_types): i for i in range(len(packed) - 1, -1, -1)}
+    found: dict[tuple[TensorType, ...], tuple[BatchType, int]] = {}
+    for position in sorted(firsts.values()):
+        for batch_type in packed[position].batch_types:
+            found.setdefault(batch_type.types, (batch_type, position))
+            first, first_position = next(iter(found.values()))
+            if batch_type.layout.names != first.layout.names:
+                raise DataError(
+                    f"{describe(position)}: a batch has the fields "
+                    f"{', '.join(batch_type.field_names)}, but those of {describe(first_position)} "
+                    f"have {', '.join(first.field_names)}"
+                )
+    return dict(found.values())

@@ -1,0 +1,5 @@
+"""What a simulation needs beside its algorithm."""
+
+from fedlane.simulation import datasets
+
+__all__ = ["datasets"]
