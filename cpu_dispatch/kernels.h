@@ -3,7 +3,7 @@
 // Every kernel fixes the order of its floating-point operations here, independently of vector
 // width and tiling, so that the avx2 and avx512 tiers give the same bits. Pointers need only their
 // element's alignment. Kernels touch no byte outside their operands, and never allocate. Sizes may
-// be zero.
+// be zero. The one freedom: where two different NaNs meet in arithmetic, either may come out.
 //
 // The tiers' own objects include this header, so it holds plain data only: an inline function
 // would be compiled with their instructions and could be merged into baseline code.
@@ -26,6 +26,7 @@ struct MatrixView {
 //   bias:    c = c + bias[j]
 //   relu:    c = MapOp::kRelu of c
 //   addend:  c = fma(scale, c, addend[i * c_row_stride + j]); addend may be c itself
+// The portable tier rounds each product before it adds.
 struct Matmul {
   int64_t m, n, k;
   MatrixView a, b;
@@ -40,7 +41,8 @@ struct Matmul {
 };
 
 // Element-wise operations on 32-bit elements. A bool is an int32 that is 0 or 1. Floats follow
-// IEEE 754 and NumPy at NaN, infinities and domain edges; integers wrap.
+// IEEE 754 and NumPy at NaN, infinities and domain edges; integers wrap. Transcendental functions
+// are within 3 ulp.
 enum class MapOp {
   // Any type.
   kCopy,
@@ -67,7 +69,7 @@ enum class MapOp {
   kSubtract,
   kMultiply,
   kDivide,
-  kMaximum,  // NaN if either is.
+  kMaximum,  // NaN if either is; b if they are equal.
   kMinimum,
   kPower,
   kAtan2,

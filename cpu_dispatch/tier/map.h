@@ -67,7 +67,7 @@ FEDLANE_UNARY(kSign, Sign(a));
 // Highway's scalar target loses the sign of zero.
 FEDLANE_UNARY(kFloor, hn::CopySign(hn::Floor(a), a));
 FEDLANE_UNARY(kCeil, hn::CopySign(hn::Ceil(a), a));
-FEDLANE_UNARY(kRound, hn::Round(a));
+FEDLANE_UNARY(kRound, hn::CopySign(hn::Round(a), a));
 FEDLANE_UNARY(kSqrt, hn::Sqrt(a));
 FEDLANE_UNARY(kExp, Exp(a));
 FEDLANE_UNARY(kExpm1, Expm1(a));
