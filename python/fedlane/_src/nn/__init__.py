@@ -1,0 +1,1 @@
+"""The layer functions of `fl.nn`."""

@@ -1,0 +1,1 @@
+"""Records array code as a graph that the worker can run."""
