@@ -1,0 +1,62 @@
+"""Where computations run."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fedlane._src.runtime import background, blocks
+from fedlane._src.runtime.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from fedlane._src.runtime.connection import Connection
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker's process id on its own host, its address, its tier and its Fedlane version."""
+
+    pid: int
+    address: str
+    isa: str
+    version: str
+
+
+class Backend:
+    """What `fl.backends.local` and `fl.backends.remote` return.
+
+    Entering it as a context manager starts or reaches its worker and makes it current. Leaving
+    restores the previous backend and closes this one. It may be shared between threads.
+    """
+
+    def __init__(self, connect: Callable[[], Connection], label: str) -> None:
+        self._supervisor = Supervisor(connect)
+        self._label = label
+        weakref.finalize(self, background.defer, self._supervisor.close)
+
+    @property
+    def workers(self) -> list[WorkerInfo]:
+        """Its workers, started or reached now if they were not yet. Empty once it is closed."""
+        if self._supervisor.is_closed:
+            return []
+        connection = self._supervisor.connection()
+        worker = connection.description
+        return [WorkerInfo(worker.pid, connection.address, worker.isa, worker.version)]
+
+    def close(self) -> None:
+        """Stops a local worker, or disconnects from a remote one. Further use starts afresh."""
+        self._supervisor.close()
+
+    def __enter__(self) -> Backend:
+        self._supervisor.connection()
+        blocks.enter(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if blocks.leave(self):
+            self.close()
+
+    def __repr__(self) -> str:
+        return f"fedlane.backends.{self._label}"

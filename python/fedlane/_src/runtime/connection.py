@@ -1,0 +1,195 @@
+"""A gRPC channel to one worker, from the handshake until it is closed or the worker is lost."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+import grpc
+
+from fedlane._native import fedlane_pb2 as pb
+from fedlane._src.runtime import compatibility
+from fedlane._src.runtime.lost import WorkerLostError
+from fedlane._src.runtime.process import WorkerProcess
+from fedlane._src.runtime.releaser import Releaser
+from fedlane._src.runtime.stream import RunStream, describe_rpc_error
+from fedlane.errors import VersionMismatchError, WorkerError
+
+_SERVICE = "/fedlane.v1.Worker"
+# Keepalive is off at both ends. Pings are ordinary calls, which a server never counts as abuse.
+_CHANNEL_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_receive_message_length", -1),
+    # gRPC would keep a copy of what was sent, and repeat a call on its own.
+    ("grpc.enable_retries", 0),
+    # A new channel must not inherit a broken connection or its back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+)
+_RECONNECT_SECONDS = 0.05
+_QUIET_SECONDS = 0.25
+# Several short pings, not one long one, so that a pause of this process costs only one of them.
+_PINGS = 4
+_RELEASE_SECONDS = 1.0
+_MAX_IDLE_STREAMS = 8
+
+
+class Connection:
+    """Thread-safe. It owns `process`, the worker behind it, if that is this process's child."""
+
+    def __init__(self, address: str, seconds: float, process: WorkerProcess | None = None) -> None:
+        self.address = address
+        self.releaser = Releaser(self._release)
+        self._seconds = seconds
+        self._process = process
+        self._lock = threading.Lock()
+        self._closed = False
+        # What `abandon` found. None if the connection is open or was closed on purpose.
+        self._report: str | None = None
+        # Without a scheme, gRPC would take a host called "unix" or "dns" for one.
+        target = address if process else f"dns:///{address}"
+        self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+        self._describe = self._channel.unary_unary(
+            f"{_SERVICE}/Describe", pb.DescribeRequest.SerializeToString, pb.Description.FromString
+        )
+        self._release_call = self._channel.unary_unary(
+            f"{_SERVICE}/Release", pb.ReleaseRequest.SerializeToString, pb.ReleaseReply.FromString
+        )
+        self._run: grpc.StreamStreamMultiCallable[bytes, bytes] = self._channel.stream_stream(
+            f"{_SERVICE}/Run"
+        )
+        try:
+            self.description = self._shake_hands()
+            compatibility.check_protocol(self.description, address)
+            # One is always kept open, since its end is how an idle connection learns of a loss.
+            self._idle = [RunStream(self._run)]
+        except BaseException:
+            self._channel.close()
+            raise
+
+    def describe(self, seconds: float) -> pb.Description:
+        return self._describe(pb.DescribeRequest(), timeout=seconds)
+
+    @contextlib.contextmanager
+    def stream(self) -> Iterator[RunStream]:
+        """Lends a stream for one round, which any exception cancels."""
+        try:
+            stream = self._idle.pop()
+        except IndexError:
+            stream = self._open_stream()
+        try:
+            yield stream
+        except BaseException:
+            stream.cancel()
+            if not self._idle:
+                with contextlib.suppress(WorkerLostError):
+                    self._idle.append(self._open_stream())
+            raise
+        if len(self._idle) < _MAX_IDLE_STREAMS:
+            self._idle.append(stream)
+        else:
+            stream.cancel()
+
+    def receive(self, stream: RunStream) -> tuple[pb.Reply, memoryview]:
+        """Waits for a reply for as long as the worker shows signs of life."""
+        missed = 0
+        while (reply := stream.receive(_QUIET_SECONDS if missed == 0 else 0)) is None:
+            if missed == _PINGS:
+                raise WorkerLostError(f"did not answer for {self._seconds:g} s")
+            sent = stream.messages_sent
+            # On a slow link a ping can be stuck behind an upload.
+            missed = 0 if self._ping() or stream.messages_sent > sent else missed + 1
+        return reply
+
+    def known_loss(self) -> str | None:
+        """What shows, without asking, that the worker is gone."""
+        if self._process and self._process.has_exited():
+            return "exited"
+        return next((stream.end for stream in self._idle[:] if stream.end), None)
+
+    def abandon(self, symptom: str) -> str | None:
+        """Closes after a loss and says what happened, or None if `close` came first."""
+        with self._lock:
+            if not self._closed:
+                self._report = self._explain(symptom)
+                self._shut()
+            return self._report
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                if self._process is None and (ids := self.releaser.forget_all()):
+                    self._release(ids)
+                self._shut()
+
+    def _shut(self) -> None:
+        self._closed = True
+        self.releaser.forget_all()
+        if self._process:
+            self._process.stop()
+        self._channel.close()
+
+    def _explain(self, symptom: str) -> str:
+        if self._process:
+            return self._process.stop_and_explain(symptom)
+        worker = self.description
+        return (
+            f"The worker at {self.address} (pid {worker.pid} on host {worker.host}, tier "
+            f"{worker.isa} on {worker.cpu}) {symptom}."
+        )
+
+    def _shake_hands(self) -> pb.Description:
+        deadline = time.monotonic() + self._seconds
+        while True:
+            try:
+                return self.describe(max(deadline - time.monotonic(), _QUIET_SECONDS))
+            except grpc.RpcError as error:
+                code, cause = error.code(), describe_rpc_error(error)
+            if code == grpc.StatusCode.UNIMPLEMENTED:
+                raise VersionMismatchError(
+                    f"The gRPC server at {self.address} is not a worker for Fedlane "
+                    f"{compatibility.package_version()} ({cause})."
+                )
+            if self._process:
+                raise WorkerError(self._explain(f"failed the handshake ({cause})"))
+            # A standalone worker may be just starting.
+            if code != grpc.StatusCode.UNAVAILABLE or time.monotonic() > deadline:
+                raise WorkerError(
+                    f"Cannot reach a worker at {self.address} within {self._seconds:g} s "
+                    f"({cause}). Check that fedlane-worker runs there with that --port, and with "
+                    f"--host if it is on another machine."
+                )
+            time.sleep(_RECONNECT_SECONDS)
+
+    def _open_stream(self) -> RunStream:
+        with _lost_if_closed():
+            return RunStream(self._run)
+
+    def _ping(self) -> bool:
+        if self._process and self._process.has_exited():
+            raise WorkerLostError("exited")
+        try:
+            with _lost_if_closed():
+                self.describe(self._seconds / _PINGS)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                return False
+            raise WorkerLostError(f"dropped the connection ({describe_rpc_error(error)})") from None
+        return True
+
+    def _release(self, ids: Sequence[int]) -> None:
+        # If this fails, the worker evicts them in time.
+        with contextlib.suppress(grpc.RpcError, WorkerLostError), _lost_if_closed():
+            self._release_call(pb.ReleaseRequest(ids=ids), timeout=_RELEASE_SECONDS)
+
+
+@contextlib.contextmanager
+def _lost_if_closed() -> Iterator[None]:
+    """gRPC raises ValueError for a call on a channel that another thread has closed."""
+    try:
+        yield
+    except ValueError:
+        raise WorkerLostError("was disconnected") from None

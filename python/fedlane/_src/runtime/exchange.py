@@ -1,0 +1,164 @@
+"""One round's conversation with a worker, as proto/fedlane.proto lays it out."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from fedlane._native import fedlane_pb2 as pb
+from fedlane._src import wire
+from fedlane._src.runtime import compatibility
+from fedlane._src.runtime.framing import bytes_of
+from fedlane._src.runtime.job import Cached, Job, JobResult
+from fedlane._src.runtime.lost import WorkerLostError
+from fedlane._src.specs import Array
+from fedlane.errors import DataError, FedlaneError, ModelError, WorkerError
+
+if TYPE_CHECKING:
+    from fedlane._src.runtime.connection import Connection
+    from fedlane._src.runtime.stream import RunStream
+
+T = TypeVar("T")
+
+_WORD_BYTES = 8
+_TABLES_PER_MESSAGE = 1024
+# Protocol Buffers stop at 2 GiB.
+_MAX_GRAPH_BYTES = 2_000_000_000
+
+
+def run_round(connection: Connection, job: Job) -> JobResult:
+    with connection.stream() as stream:
+        return _Exchange(connection, stream, job).run()
+
+
+class _Exchange:
+    def __init__(self, connection: Connection, stream: RunStream, job: Job) -> None:
+        self._connection = connection
+        self._stream = stream
+        self._job = job
+        # What is left of the last reply's chunk.
+        self._unread = memoryview(b"")
+
+    def run(self) -> JobResult:
+        self._send_start()
+        while (reply := self._receive()).HasField("need"):
+            self._send_graphs(reply.need)
+            self._send_rows(reply.need.rows)
+        if not reply.HasField("result"):
+            raise WorkerLostError("sent a reply out of turn")
+        return JobResult(
+            outputs=self._receive_tensors(reply.result.outputs),
+            tallies=self._receive_tensors(reply.result.tallies),
+            empty_clients=tuple(reply.result.empty_clients),
+            non_finite_clients=tuple(reply.result.non_finite_clients),
+        )
+
+    def _send_start(self) -> None:
+        job = self._job
+        words = job.cohort.words if job.cohort else b""
+        request = pb.Request()
+        start = request.start
+        start.program = job.program.id
+        start.steps.extend([step.id for step in job.steps])
+        start.seed = job.seed
+        start.round = job.round_number
+        start.cohort_words = len(words) // _WORD_BYTES
+        start.inputs.extend([_announce(name, a.dtype, a.shape) for name, a in job.inputs.items()])
+        self._stream.send(request, [memoryview(words), *map(bytes_of, job.inputs.values())])
+
+    def _send_graphs(self, need: pb.Need) -> None:
+        items: list[Cached[Any]] = [self._job.program] if need.program else []
+        items += _select({step.id: step for step in self._job.steps}, need.steps)
+        if not items:
+            return
+        connection = self._connection
+        compatibility.check_support(
+            connection.description, connection.address, [item.content for item in items]
+        )
+        for item in items:
+            _check_size(item.content)
+            connection.releaser.watch(item)
+            kind = "program" if item is self._job.program else "step"
+            self._stream.send(pb.Request(**{kind: item.content}))
+
+    def _send_rows(self, ids: Sequence[int]) -> None:
+        for first in range(0, len(ids), _TABLES_PER_MESSAGE):
+            request = pb.Request()
+            payload: list[memoryview] = []
+            for table in _select(self._tables, ids[first : first + _TABLES_PER_MESSAGE]):
+                self._connection.releaser.watch(table)
+                types = [_encode_type(field.dtype, field.shape) for field in table.content]
+                request.rows.tables.add(fields=types)
+                payload += map(bytes_of, table.content)
+            self._stream.send(request, payload)
+
+    @functools.cached_property
+    def _tables(self) -> Mapping[int, Cached[Sequence[Array]]]:
+        return self._job.cohort.tables() if self._job.cohort else {}
+
+    def _receive(self) -> pb.Reply:
+        reply, self._unread = self._connection.receive(self._stream)
+        if reply.HasField("failure"):
+            raise self._error(reply.failure)
+        return reply
+
+    def _receive_tensors(self, announced: Iterable[pb.NamedTensor]) -> dict[str, Array]:
+        tensors = {}
+        for tensor in announced:
+            dtype, shape = wire.decode_type(tensor.type)
+            tensors[tensor.name] = array = np.empty(shape, dtype)
+            rest = bytes_of(array)
+            while rest:
+                if not self._unread:
+                    self._receive()
+                size = min(len(rest), len(self._unread))
+                rest[:size] = self._unread[:size]
+                rest, self._unread = rest[size:], self._unread[size:]
+        return tensors
+
+    def _error(self, failure: pb.Failure) -> FedlaneError:
+        message = failure.message
+        if failure.HasField("client") and self._job.cohort:
+            message = f"{self._job.cohort.describe_client(failure.client)}: {message}"
+        if failure.cause == pb.Failure.MODEL:
+            return ModelError(message)
+        if failure.cause == pb.Failure.DATA:
+            return DataError(message)
+        worker = f"the worker at {self._connection.address}"
+        if failure.cause == pb.Failure.MEMORY:
+            return WorkerError(
+                f"{message}. Give {worker} more memory with --memory-limit, or use a smaller "
+                f"model, batch or client."
+            )
+        return WorkerError(f"{message} (in {worker})")
+
+
+# Rounds repeat their types, and building the messages would be much of a small round's cost.
+_encode_type = functools.lru_cache(maxsize=4096)(wire.encode_type)
+
+
+@functools.lru_cache(maxsize=4096)
+def _announce(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> pb.NamedTensor:
+    return pb.NamedTensor(name=name, type=wire.encode_type(dtype, shape))
+
+
+def _select(items: Mapping[int, T], ids: Iterable[int]) -> list[T]:
+    try:
+        return [items[item_id] for item_id in ids]
+    except KeyError as error:
+        raise WorkerLostError(f"asked for id {error}, which is not in the round") from None
+
+
+def _check_size(graph: pb.Program | pb.Graph) -> None:
+    try:
+        fits = graph.ByteSize() <= _MAX_GRAPH_BYTES
+    except Exception:  # Each implementation of protobuf has its own error for this.
+        fits = False
+    if not fits:
+        raise ModelError(
+            "A traced function holds more than 2 GB of constants. Pass large arrays as "
+            "non-trainable weights instead."
+        )

@@ -1,0 +1,8 @@
+"""Where computations run. With no backend set, a local worker starts on first use."""
+
+from fedlane._src.runtime.current import set_default
+from fedlane._src.runtime.local import local
+from fedlane._src.runtime.remote import remote
+from fedlane.backends import native
+
+__all__ = ["local", "native", "remote", "set_default"]

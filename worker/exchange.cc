@@ -1,0 +1,238 @@
+#include "worker/exchange.h"
+
+#include <algorithm>
+#include <memory>
+#include <new>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "executor/round/runner.h"
+#include "executor/status_macros.h"
+#include "worker/byte_size.h"
+#include "worker/decode.h"
+#include "worker/waves.h"
+
+namespace fedlane::worker {
+namespace {
+
+constexpr int64_t kWordBytes = sizeof(int64_t);
+
+absl::Status CheckId(int64_t id) {
+  FL_REQUIRE(id > 0, "an id must be positive, not ", id);
+  return absl::OkStatus();
+}
+
+// One round's conversation. Whatever it holds of the cache is pinned until it ends.
+class Exchange {
+ public:
+  Exchange(Stream& stream, Resources& resources, std::optional<int64_t>& failed_client)
+      : stream_(stream),
+        resources_(resources),
+        cache_(resources.cache),
+        failed_client_(failed_client) {}
+
+  absl::StatusOr<RoundResult> Run(const v1::Start& start, const std::atomic<bool>& cancelled) {
+    // The next read overwrites `start`.
+    const int64_t program_id = start.program();
+    const std::vector<int64_t> step_ids(start.steps().begin(), start.steps().end());
+    settings_.seed = start.seed();
+    settings_.round_number = start.round();
+
+    FL_RETURN_IF_ERROR(ReceiveCohortAndInputs(start));
+    FL_RETURN_IF_ERROR(FetchProgram(program_id, step_ids));
+    FL_ASSIGN_OR_RETURN(const int64_t wave_budget, DivideMemory());
+    FL_ASSIGN_OR_RETURN(const std::unique_ptr<RoundRun> run,
+                        RoundRun::Start(std::move(settings_), resources_.pool, cancelled));
+    for (absl::Span<const ClientPlan> rest = clients_; !rest.empty();) {
+      const Wave wave = NextWave(rest, wave_budget);
+      FL_ASSIGN_OR_RETURN(const RowTables tables, FetchRows(wave));
+      if (absl::Status status = run->Work(wave.clients, tables); !status.ok()) {
+        failed_client_ = run->failed_client();
+        return status;
+      }
+      rest.remove_prefix(wave.clients.size());
+    }
+    return run->Finish();
+  }
+
+ private:
+  absl::Status CheckFits(const char* what, int64_t bytes) const {
+    if (bytes <= resources_.memory_limit) return absl::OkStatus();
+    return absl::ResourceExhaustedError(absl::StrCat(what, " take ", ByteSizeText(bytes),
+                                                     ", more than the memory limit of ",
+                                                     ByteSizeText(resources_.memory_limit)));
+  }
+
+  absl::Status ReceiveCohortAndInputs(const v1::Start& start) {
+    const int64_t words = start.cohort_words();
+    FL_REQUIRE(words >= 0 && words <= kMaxElements, "a cohort cannot have ", words, " words");
+    int64_t bytes = words * kWordBytes;
+    Types types;
+    for (const v1::NamedTensor& input : start.inputs()) {
+      FL_ASSIGN_OR_RETURN(types.emplace_back(), DecodeType(input.type()));
+      bytes += types.back().bytes();
+    }
+    FL_RETURN_IF_ERROR(CheckFits("the round's inputs", bytes));
+
+    FL_ASSIGN_OR_RETURN(cohort_, Buffer::Allocate(words * kWordBytes));
+    for (int i = 0; i < start.inputs_size(); ++i) {
+      FL_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(std::move(types[i])));
+      settings_.inputs.push_back({start.inputs(i).name(), std::move(tensor)});
+    }
+    FL_RETURN_IF_ERROR(stream_.ReceiveBytes(absl::MakeSpan(cohort_.data(), cohort_.size())));
+    for (const NamedTensor& input : settings_.inputs) {
+      FL_RETURN_IF_ERROR(stream_.ReceiveBytes(WireBytes(input.tensor)));
+      FinishFilling(input.tensor);
+    }
+    FL_RETURN_IF_ERROR(stream_.CheckNoBytesLeft());
+
+    if (words > 0) {
+      const auto* first = reinterpret_cast<const int64_t*>(cohort_.data());
+      FL_ASSIGN_OR_RETURN(clients_, ParseCohort(absl::MakeConstSpan(first, words)));
+    }
+    settings_.clients = std::ssize(clients_);
+    return absl::OkStatus();
+  }
+
+  absl::Status FetchProgram(int64_t program_id, absl::Span<const int64_t> step_ids) {
+    FL_RETURN_IF_ERROR(CheckId(program_id));
+    settings_.round = cache_.Find<CompiledRound>(program_id);
+    v1::Need need;
+    need.set_program(settings_.round == nullptr);
+    for (const int64_t id : step_ids) {
+      FL_RETURN_IF_ERROR(CheckId(id));
+      std::shared_ptr<const CompiledStep> step = cache_.Find<CompiledStep>(id);
+      // A step that outlived its program does not fit the one compiled in its place.
+      if (step && !need.program() && step->round.lock() == settings_.round) {
+        settings_.steps.push_back(std::move(step));
+      } else {
+        need.add_steps(id);
+      }
+    }
+    if (!need.program() && need.steps().empty()) return absl::OkStatus();
+
+    FL_RETURN_IF_ERROR(stream_.SendNeed(need));
+    if (need.program()) FL_RETURN_IF_ERROR(ReceiveProgram(program_id));
+    for (const int64_t id : need.steps()) FL_RETURN_IF_ERROR(ReceiveStep(id));
+    return stream_.CheckNoBytesLeft();
+  }
+
+  absl::Status ReceiveProgram(int64_t id) {
+    FL_ASSIGN_OR_RETURN(const v1::Request* request, stream_.Receive(v1::Request::kProgram));
+    FL_ASSIGN_OR_RETURN(Round round, DecodeProgram(request->program()));
+    FL_ASSIGN_OR_RETURN(settings_.round, CompileRound(std::move(round), *resources_.tier.kernels));
+    cache_.Insert(id, settings_.round, settings_.round->bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReceiveStep(int64_t id) {
+    FL_ASSIGN_OR_RETURN(const v1::Request* request, stream_.Receive(v1::Request::kStep));
+    FL_ASSIGN_OR_RETURN(const Graph graph, DecodeGraph(request->step()));
+    FL_ASSIGN_OR_RETURN(auto step, CompileStep(settings_.round, graph));
+    cache_.Insert(id, step, step->bytes);
+    settings_.steps.push_back(std::move(step));
+    return absl::OkStatus();
+  }
+
+  // Sets the round's working memory, and returns how much of the cache a wave may take. A client
+  // too large for the cache still runs, alone, at the expense of working memory.
+  absl::StatusOr<int64_t> DivideMemory() {
+    int64_t code = settings_.round->bytes + Cache::kEntryBytes;
+    for (const auto& step : settings_.steps) code += step->bytes + Cache::kEntryBytes;
+    FL_RETURN_IF_ERROR(CheckFits("the compiled graphs and their constants", code));
+    int64_t largest = 0;
+    for (const ClientPlan& client : clients_) {
+      const int64_t bytes = RowBytes(client);
+      if (absl::Status status = CheckFits("its rows", bytes); !status.ok()) {
+        failed_client_ = client.position;
+        return status;
+      }
+      largest = std::max(largest, bytes);
+    }
+    const int64_t cached = std::max(cache_.budget(), code + largest);
+    settings_.memory_limit = std::max<int64_t>(resources_.memory_limit - cached, 0);
+    return cache_.budget() - code;
+  }
+
+  absl::StatusOr<RowTables> FetchRows(const Wave& wave) {
+    RowTables tables;
+    tables.reserve(wave.tables.size());
+    std::vector<Wave::Table> missing;
+    v1::Need need;
+    int64_t incoming = 0;
+    for (const Wave::Table& table : wave.tables) {
+      FL_RETURN_IF_ERROR(CheckId(table.id));
+      if (std::shared_ptr<const Rows> rows = cache_.Find<Rows>(table.id)) {
+        tables.emplace(table.id, std::move(rows));
+      } else {
+        missing.push_back(table);
+        need.add_rows(table.id);
+        incoming += table.bytes + Cache::kEntryBytes;
+      }
+    }
+    if (missing.empty()) return tables;
+
+    cache_.MakeRoom(incoming);
+    FL_RETURN_IF_ERROR(stream_.SendNeed(std::move(need)));
+    for (absl::Span<const Wave::Table> rest = missing; !rest.empty();) {
+      FL_ASSIGN_OR_RETURN(const size_t count, ReceiveTables(rest, tables));
+      rest.remove_prefix(count);
+    }
+    FL_RETURN_IF_ERROR(stream_.CheckNoBytesLeft());
+    return tables;
+  }
+
+  // Adds the first few of `wanted` to `tables` and to the cache, and returns how many.
+  absl::StatusOr<size_t> ReceiveTables(absl::Span<const Wave::Table> wanted, RowTables& tables) {
+    FL_ASSIGN_OR_RETURN(const v1::Request* request, stream_.Receive(v1::Request::kRows));
+    const size_t count = request->rows().tables_size();
+    FL_REQUIRE(count > 0 && count <= wanted.size(), "the worker needs ", wanted.size(),
+               " tables and got ", count);
+    std::vector<std::shared_ptr<const Rows>> received;
+    for (int i = 0; i < count; ++i) {
+      FL_ASSIGN_OR_RETURN(Rows rows, AllocateRows(request->rows().tables(i)));
+      FL_REQUIRE(rows.bytes() <= wanted[i].bytes, "a table has ", rows.bytes(),
+                 " bytes, and the cohort says ", wanted[i].bytes);
+      received.push_back(std::make_shared<const Rows>(std::move(rows)));
+    }
+    for (size_t i = 0; i < count; ++i) {
+      const Rows& rows = *received[i];
+      for (int field = 0; field < std::ssize(rows.types()); ++field) {
+        FL_RETURN_IF_ERROR(stream_.ReceiveBytes(WireBytes(rows, field)));
+      }
+      cache_.Insert(wanted[i].id, received[i], rows.bytes());
+      tables.emplace(wanted[i].id, std::move(received[i]));
+    }
+    return count;
+  }
+
+  Stream& stream_;
+  Resources& resources_;
+  Cache& cache_;
+  std::optional<int64_t>& failed_client_;
+  RoundSettings settings_;
+  // The packed words, into which `clients_` point.
+  Buffer cohort_;
+  std::vector<ClientPlan> clients_;
+};
+
+}  // namespace
+
+bool ServeRound(const v1::Start& start, Stream& stream, Resources& resources,
+                const std::atomic<bool>& cancelled) {
+  std::optional<int64_t> failed_client;
+  absl::Status status;
+  try {
+    const absl::StatusOr<RoundResult> result =
+        Exchange(stream, resources, failed_client).Run(start, cancelled);
+    resources.cache.MakeRoom(0);
+    status = result.ok() ? stream.SendResult(*result) : result.status();
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("an allocation failed");
+  }
+  if (!status.ok()) stream.SendFailure(status, failed_client);
+  return status.ok();
+}
+
+}  // namespace fedlane::worker

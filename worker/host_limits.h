@@ -1,0 +1,28 @@
+// What this process may use of the machine.
+#ifndef FEDLANE_WORKER_HOST_LIMITS_H_
+#define FEDLANE_WORKER_HOST_LIMITS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace fedlane::worker {
+
+struct CgroupLimits {
+  // The CPU quota, rounded up.
+  std::optional<int64_t> cpus;
+  std::optional<int64_t> memory_bytes;
+};
+
+// The tightest limits on this process's control groups and their ancestors, in version 1 or 2.
+// `root` goes before /proc and /sys.
+CgroupLimits ReadCgroupLimits(const std::string& root = "");
+
+// Within the affinity mask and the cgroup's quota.
+int UsableCpus();
+// Within the machine's RAM and the cgroup's limit.
+int64_t UsableMemoryBytes();
+
+}  // namespace fedlane::worker
+
+#endif  // FEDLANE_WORKER_HOST_LIMITS_H_

@@ -1,0 +1,99 @@
+#include <unistd.h>
+
+#include <iostream>
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "cpu_dispatch/dispatch.h"
+#include "executor/status_macros.h"
+#include "worker/byte_size.h"
+#include "worker/endpoint.h"
+#include "worker/flags.h"
+#include "worker/probe.h"
+#include "worker/resources.h"
+#include "worker/server.h"
+#include "worker/stop.h"
+
+namespace fedlane::worker {
+namespace {
+
+template <typename... Pieces>
+void Log(const Pieces&... pieces) {
+  std::cerr << absl::StrCat("fedlane-worker: ", pieces..., "\n");
+}
+
+// The only thing on standard output, so that a script can read it as it is.
+void ReportReady(const std::string& address) { std::cout << address + "\n" << std::flush; }
+
+absl::Status TestKernels(Resources& resources) {
+  std::string fault;
+  resources.pool.Run(1, [&](int /*task*/) { fault = cpu::SelfTest(*resources.tier.kernels); });
+  FL_REQUIRE(fault.empty(), "the ", resources.tier.name, " tier failed its self-test: ", fault,
+             ". Choose another with FEDLANE_ISA or --isa");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Server>> Listen(const Flags& flags, Resources& resources) {
+  if (!flags.child_socket.empty()) {
+    const std::string address = "unix:" + flags.child_socket;
+    FL_ASSIGN_OR_RETURN(auto server, Server::Start(address, resources));
+    ReportReady(address);
+    return server;
+  }
+  FL_ASSIGN_OR_RETURN(Endpoint endpoint, FindFreeEndpoint(flags.host, flags.port));
+  if (!endpoint.is_loopback) {
+    Log("warning: there is no authentication or encryption; anyone who can reach ", endpoint.host,
+        " can use this worker");
+  }
+  FL_ASSIGN_OR_RETURN(auto server, Server::Start(endpoint.Text(), resources));
+  endpoint.port = server->port();
+  ReportReady(endpoint.Text());
+  return server;
+}
+
+// The parent may have been killed, so the child clears up. Only an empty directory is removed.
+void RemoveSocket(const std::string& path) {
+  unlink(path.c_str());
+  rmdir(path.substr(0, path.rfind('/')).c_str());
+}
+
+// Returns only if it could not start.
+absl::Status Serve(const Flags& flags, const cpu::Cpu& cpu, const cpu::Tier& tier) {
+  FL_ASSIGN_OR_RETURN(const int signals, CatchStopSignals());
+  // Before any kernel runs, so that the log of a crash has it.
+  Log("version ", Version(), ", tier ", tier.name, " on ", cpu.name, ", threads ", flags.threads,
+      ", memory limit ", ByteSizeText(flags.memory_limit));
+  ThreadPool pool(flags.threads);
+  Resources resources{cpu, tier, pool, flags.memory_limit};
+  FL_RETURN_IF_ERROR(TestKernels(resources));
+  FL_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Listen(flags, resources));
+
+  const bool is_child = !flags.child_socket.empty();
+  Log("stopping on ", WaitForStop(signals, /*watch_input=*/is_child));
+  if (is_child) RemoveSocket(flags.child_socket);
+  ExitAfter([&server] { server.reset(); });
+}
+
+ExitCode Main(const Flags& flags) {
+  const cpu::Cpu cpu = cpu::ProbeCpu();
+  const cpu::TierChoice choice = cpu::ChooseTier(cpu, flags.isa);
+  if (flags.probe) std::cout << ProbeJson(flags, cpu, choice.tier) << "\n";
+  if (choice.tier == nullptr) {
+    Log(choice.refusal);
+    return kExitUnsupportedCpu;
+  }
+  if (flags.probe) return kExitOk;
+  Log(Serve(flags, cpu, *choice.tier).message());
+  return kExitFailure;
+}
+
+}  // namespace
+}  // namespace fedlane::worker
+
+int main(int argc, char** argv) {
+  namespace worker = fedlane::worker;
+  const std::variant<worker::Flags, worker::ExitCode> parsed = worker::ParseFlags(argc, argv);
+  if (const auto* flags = std::get_if<worker::Flags>(&parsed)) return worker::Main(*flags);
+  return *std::get_if<worker::ExitCode>(&parsed);
+}

@@ -1,0 +1,26 @@
+// When and how the worker's process ends.
+#ifndef FEDLANE_WORKER_STOP_H_
+#define FEDLANE_WORKER_STOP_H_
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace fedlane::worker {
+
+// Keeps SIGTERM and SIGINT for WaitForStop, and returns the descriptor that it takes. Call it
+// before any thread starts, since threads inherit the signal mask.
+absl::StatusOr<int> CatchStopSignals();
+
+// Blocks until one of those signals or, with `watch_input`, the end of standard input: a pipe whose
+// other end closes however the parent dies. Returns which it was.
+std::string WaitForStop(int signals, bool watch_input);
+
+// Ends the process with status 0 when `wind_down` returns, or after a second. A worker holds
+// nothing that must be saved, so an op that is slow to notice cancellation is not waited for.
+[[noreturn]] void ExitAfter(const std::function<void()>& wind_down);
+
+}  // namespace fedlane::worker
+
+#endif  // FEDLANE_WORKER_STOP_H_

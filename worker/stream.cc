@@ -1,0 +1,149 @@
+#include "worker/stream.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "executor/status_macros.h"
+
+namespace fedlane::worker {
+namespace {
+
+constexpr size_t kChunkBytes = 1 << 20;
+
+std::string KindName(v1::Request::KindCase kind) {
+  if (kind == v1::Request::KIND_NOT_SET) return "chunk";
+  return v1::Request::descriptor()->FindFieldByNumber(kind)->name();
+}
+
+absl::Status CheckKind(const v1::Request& request, v1::Request::KindCase kind) {
+  FL_REQUIRE(request.kind_case() == kind, "the worker expected a '", KindName(kind),
+             "' message and got a '", KindName(request.kind_case()), "' message");
+  return absl::OkStatus();
+}
+
+v1::DType EncodeDType(DType dtype) {
+  if (dtype == DType::kFloat32) return v1::FLOAT32;
+  return dtype == DType::kInt32 ? v1::INT32 : v1::BOOL;
+}
+
+void Announce(const std::string& name, v1::DType dtype, const Shape& shape,
+              v1::NamedTensor& message) {
+  message.set_name(name);
+  message.mutable_type()->set_dtype(dtype);
+  message.mutable_type()->mutable_shape()->Add(shape.begin(), shape.end());
+}
+
+v1::Failure::Cause CauseOf(absl::StatusCode code) {
+  switch (code) {
+    case absl::StatusCode::kInvalidArgument:
+      return v1::Failure::MODEL;
+    case absl::StatusCode::kOutOfRange:
+      return v1::Failure::DATA;
+    case absl::StatusCode::kResourceExhausted:
+      return v1::Failure::MEMORY;
+    default:
+      return v1::Failure::WORKER;
+  }
+}
+
+}  // namespace
+
+Stream::Stream(Reader read, Writer write) : read_(std::move(read)), write_(std::move(write)) {}
+
+absl::StatusOr<const v1::Request*> Stream::Receive(v1::Request::KindCase kind) {
+  FL_RETURN_IF_ERROR(CheckNoBytesLeft());
+  FL_RETURN_IF_ERROR(Read());
+  FL_RETURN_IF_ERROR(CheckKind(request_, kind));
+  return &request_;
+}
+
+absl::Status Stream::ReceiveBytes(absl::Span<std::byte> destination) {
+  while (!destination.empty()) {
+    if (unread_.empty()) {
+      FL_RETURN_IF_ERROR(Read());
+      FL_RETURN_IF_ERROR(CheckKind(request_, v1::Request::KIND_NOT_SET));
+    }
+    const size_t size = std::min(destination.size(), unread_.size());
+    std::memcpy(destination.data(), unread_.data(), size);
+    destination.remove_prefix(size);
+    unread_.remove_prefix(size);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Stream::CheckNoBytesLeft() const {
+  FL_REQUIRE(unread_.empty(), "the worker got ", unread_.size(), " more bytes than were announced");
+  return absl::OkStatus();
+}
+
+absl::Status Stream::SendNeed(v1::Need need) {
+  *reply_.mutable_need() = std::move(need);
+  return Flush();
+}
+
+absl::Status Stream::SendResult(const RoundResult& result) {
+  v1::Result& message = *reply_.mutable_result();
+  for (const auto& [name, tensor] : result.outputs) {
+    Announce(name, EncodeDType(tensor.type().dtype), tensor.type().shape, *message.add_outputs());
+  }
+  for (const Tally& tally : result.tallies) {
+    Announce(tally.name, v1::FLOAT64, tally.shape, *message.add_tallies());
+  }
+  message.mutable_empty_clients()->Add(result.empty_clients.begin(), result.empty_clients.end());
+  message.mutable_non_finite_clients()->Add(result.non_finite_clients.begin(),
+                                            result.non_finite_clients.end());
+
+  for (const NamedTensor& output : result.outputs) FL_RETURN_IF_ERROR(AppendTensor(output.tensor));
+  for (const Tally& tally : result.tallies) {
+    FL_RETURN_IF_ERROR(AppendBytes(tally.values.data(), tally.values.size() * sizeof(double)));
+  }
+  return Flush();
+}
+
+void Stream::SendFailure(const absl::Status& error, std::optional<int64_t> client) {
+  reply_.Clear();
+  v1::Failure& failure = *reply_.mutable_failure();
+  failure.set_cause(CauseOf(error.code()));
+  failure.set_message(std::string(error.message()));
+  if (client) failure.set_client(*client);
+  absl::Status open = Flush();
+  while (open.ok()) open = Read();
+}
+
+absl::Status Stream::Read() {
+  unread_ = {};
+  if (!read_(request_)) {
+    return absl::CancelledError("the stream ended, or held something that is not a Request");
+  }
+  unread_ = request_.chunk();
+  return absl::OkStatus();
+}
+
+absl::Status Stream::AppendBytes(const void* data, size_t size) {
+  std::string_view rest(static_cast<const char*>(data), size);
+  while (!rest.empty()) {
+    if (reply_.chunk().size() == kChunkBytes) FL_RETURN_IF_ERROR(Flush());
+    const std::string_view piece = rest.substr(0, kChunkBytes - reply_.chunk().size());
+    reply_.mutable_chunk()->append(piece);
+    rest.remove_prefix(piece.size());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Stream::AppendTensor(const Tensor& tensor) {
+  if (tensor.type().dtype != DType::kBool) return AppendBytes(tensor.data(), tensor.type().bytes());
+  const absl::Span<const int32_t> wide = tensor.elements<const int32_t>();
+  const std::vector<uint8_t> narrow(wide.begin(), wide.end());
+  return AppendBytes(narrow.data(), narrow.size());
+}
+
+absl::Status Stream::Flush() {
+  const bool written = write_(reply_);
+  reply_.Clear();
+  return written ? absl::OkStatus() : absl::CancelledError("the stream ended");
+}
+
+}  // namespace fedlane::worker
