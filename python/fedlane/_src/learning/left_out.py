@@ -1,0 +1,60 @@
+"""The warning for a round that left clients out, or could not apply its update."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedlane._src.data.cohort import Cohort
+from fedlane._src.learning.weights_layout import WeightsLayout
+from fedlane._src.runtime.job import JobResult
+from fedlane._src.specs import Array
+
+_MAX_NAMED_CLIENTS = 8
+_MAX_NAME_LENGTH = 80
+
+
+def describe_trouble(
+    result: JobResult, cohort: Cohort, layout: WeightsLayout, inputs: Mapping[str, Array]
+) -> str | None:
+    """What the user should know about a round, or None if it went as planned."""
+    empty, non_finite = result.empty_clients, result.non_finite_clients
+    update_refused = result.outputs.get("metrics/finalizer/update_non_finite")
+    left_out = len(empty) + len(non_finite)
+    if not left_out and not (update_refused and cohort.size):
+        return None
+    is_training = update_refused is not None
+    nobody_kept = left_out == cohort.size
+    sentences = [f"{left_out} of {cohort.size} clients were left out."] if left_out else []
+    if len(empty):
+        sentences.append(f"Empty: {_name_clients(empty, cohort)}.")
+    if len(non_finite):
+        what = "Loss or update" if is_training else "Loss"
+        sentences.append(f"{what} not finite: {_name_clients(non_finite, cohort)}.")
+        sentences.append(_likely_cause(layout, inputs, is_training, nobody_kept))
+    if update_refused:
+        reason = "No client was kept" if nobody_kept else "The clients' mean update is not finite"
+        sentences.append(f"{reason}, so the weights are unchanged.")
+    return " ".join(sentences)
+
+
+def _name_clients(positions: Sequence[int], cohort: Cohort) -> str:
+    names = [cohort.packed.describe_client(int(i)) for i in positions[:_MAX_NAMED_CLIENTS]]
+    text = ", ".join(
+        name if len(name) <= _MAX_NAME_LENGTH else f"{name[:_MAX_NAME_LENGTH]}..." for name in names
+    )
+    unnamed = len(positions) - len(names)
+    return f"{text} and {unnamed} more" if unnamed else text
+
+
+def _likely_cause(
+    layout: WeightsLayout, inputs: Mapping[str, Array], is_training: bool, nobody_kept: bool
+) -> str:
+    # A non-trainable mask may rightly hold infinities, so it is a suspect only if all failed.
+    suspects = layout if nobody_kept else layout.trainable
+    for name, wire_name in zip(suspects.names, suspects.wire_names, strict=True):
+        if not np.isfinite(inputs[wire_name]).all():
+            return f"The cause: the state's weight {name} already holds NaN or infinity."
+    advice = ", or lower the client learning rate" if is_training else ""
+    return f"Look for NaN, infinity or huge values in their data{advice}."

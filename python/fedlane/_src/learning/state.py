@@ -1,0 +1,129 @@
+"""A learning process's state, and how its parts map to the worker's named tensors."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fedlane._src.learning import arrays
+from fedlane._src.learning.model import ModelWeights
+from fedlane._src.specs import Array
+from fedlane.errors import ModelError
+
+
+class LearningAlgorithmState(NamedTuple):
+    """Everything that a process carries from round to round. Its arrays are read-only."""
+
+    global_model_weights: ModelWeights
+    # Holds `round_number`, the number of rounds run so far, and `seed`.
+    distributor: Any
+    client_work: Any
+    aggregator: Any
+    finalizer: Any
+
+
+class LearningProcessOutput(NamedTuple):
+    """The result of a round."""
+
+    state: LearningAlgorithmState
+    metrics: OrderedDict[str, Any]
+
+
+# Pickles name a class by its module, and stored ones must outlive any move under _src.
+LearningAlgorithmState.__module__ = LearningProcessOutput.__module__ = "fedlane.learning.templates"
+
+
+def foreign_state_error(detail: str) -> ModelError:
+    return ModelError(
+        f"This state belongs to a process with another algorithm, optimizer or metrics: {detail} "
+        "To carry a model over, use process.set_model_weights(process.initialize(), weights)."
+    )
+
+
+class PartLayout:
+    """The nesting and types of one part's state, read from names like "finalizer/step"."""
+
+    def __init__(self, slot: str, first_state: Mapping[str, Array]) -> None:
+        self._slot = slot
+        self._types = {
+            name: arrays.type_of(array)
+            for name, array in first_state.items()
+            if name.startswith(f"{slot}/")
+        }
+        self._template = nest_names(list(self._types)).get(slot, ())
+
+    def read(self, state: Any, into: dict[str, Array]) -> None:
+        """Checks this part's state, and adds its arrays to `into` under their names."""
+        if not self._types and not state:
+            return
+        found: dict[str, Any] = {}
+        _name_leaves(self._slot, state, found)
+        if found.keys() != self._types.keys():
+            raise foreign_state_error(
+                f"state.{self._slot} holds {_summary(found)}, where this process needs "
+                f"{_summary(self._types)}."
+            )
+        try:
+            for name, expected in self._types.items():
+                into[name] = arrays.conform(found[name], expected, name)
+        except ModelError as error:
+            raise foreign_state_error(str(error)) from None
+
+    def build(self, changed: Mapping[str, Array], kept: Mapping[str, Array]) -> Any:
+        """This part's state in fresh containers. It takes over the arrays in `changed`."""
+        return _fill(self._template, changed, kept)
+
+
+def nest_names(names: list[str]) -> OrderedDict[str, Any]:
+    """Arranges paths as nested OrderedDicts, with lists for numbered keys, and paths as leaves."""
+    root: OrderedDict[str, Any] = OrderedDict()
+    for name in names:
+        *parents, last = name.split("/")
+        node = root
+        for key in parents:
+            node = node.setdefault(key, OrderedDict())
+        node[last] = name
+    return OrderedDict((key, _with_lists(node)) for key, node in root.items())
+
+
+def _with_lists(node: Any) -> Any:
+    if isinstance(node, str):
+        return node
+    if all(key.isdigit() for key in node):
+        return [_with_lists(node[key]) for key in sorted(node, key=int)]
+    return OrderedDict((key, _with_lists(child)) for key, child in node.items())
+
+
+def _fill(template: Any, changed: Mapping[str, Array], kept: Mapping[str, Array]) -> Any:
+    if isinstance(template, str):
+        if template in changed:
+            return arrays.stored(changed[template])
+        array = kept[template]
+        return arrays.unaliased(array) if array.ndim else array[()]
+    if isinstance(template, list):
+        return [_fill(child, changed, kept) for child in template]
+    if not template:
+        return ()
+    return OrderedDict([(key, _fill(child, changed, kept)) for key, child in template.items()])
+
+
+def _name_leaves(name: str, value: Any, into: dict[str, Any]) -> None:
+    if isinstance(value, dict):
+        for key, child in value.items():
+            _name_leaves(f"{name}/{key}", child, into)
+    elif isinstance(value, (list, tuple)):
+        for position, child in enumerate(value):
+            _name_leaves(f"{name}/{position}", child, into)
+    else:
+        into[name] = value
+
+
+def _summary(names: Mapping[str, Any]) -> str:
+    """The first level of keys: "learning_rate, accumulator (4 arrays)"."""
+    counts: dict[str, int] = {}
+    for name in names:
+        key = name.split("/")[:2][-1]
+        counts[key] = counts.get(key, 0) + 1
+    items = [key if count == 1 else f"{key} ({count} arrays)" for key, count in counts.items()]
+    return f"[{', '.join(items)}]"

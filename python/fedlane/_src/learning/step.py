@@ -1,0 +1,80 @@
+"""Traces a model on one type of batch into the graph that the worker calls a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from fedlane._native import fedlane_pb2 as pb
+from fedlane._src import structure, wire
+from fedlane._src.learning import arrays
+from fedlane._src.learning.model import Batch, BatchOutput, Model, ModelWeights
+from fedlane._src.specs import FLOAT32, INT32, TensorType
+from fedlane._src.tracing.trace import Trace
+from fedlane.errors import ModelError
+
+Split = Callable[[Sequence[Any]], tuple[Any, Any, Any]]
+
+
+class StepOutputs(NamedTuple):
+    """What a step gives besides its objective. All of a process's steps agree on it."""
+
+    # Positions among the non-trainable weights of those that it assigns.
+    updated: tuple[int, ...] = ()
+    # The loss times the batch's size, then the metrics' sums.
+    tallies: tuple[TensorType, ...] = ()
+    # How the metrics' sums are nested.
+    sums: structure.Structure = structure.LEAF
+
+
+class Step(NamedTuple):
+    graph: pb.Graph
+    outputs: StepOutputs
+    uses_trainable: bool
+
+
+def trace_step(model: Model, types: Sequence[TensorType], split: Split, training: bool) -> Step:
+    """Traces `model` on a batch whose fields have `types`, and are nested by `split`."""
+    layout, first_state = model._layout, model._metrics.first_state
+    with Trace() as trace:
+        trainable = [trace.input(kind) for kind in layout.trainable.types]
+        non_trainable = [trace.input(kind) for kind in layout.non_trainable.types]
+        state = [trace.input(arrays.type_of(first)) for first in first_state]
+        trace.random_key = trace.input(TensorType(INT32, (2,)))
+        batch = Batch(*split([trace.input(kind) for kind in types]), size=types[0].shape[0])
+        trace.allow_assign(non_trainable)
+
+        weights = ModelWeights(*layout.nest(trainable + non_trainable))
+        forward = model._forward(weights, batch, training)
+        output = BatchOutput(forward.loss, forward.predictions, batch.size)
+        state, nested_sums = model._metrics.trace(state, batch, output)
+        state = [trace.lift(s).astype(f.dtype) for s, f in zip(state, first_state, strict=True)]
+        sums, nesting = structure.flatten(nested_sums)
+        tallies = [trace.lift(t).astype(FLOAT32) for t in (forward.loss * batch.size, *sums)]
+
+        assigned = enumerate(map(trace.assigned, non_trainable))
+        updated = {i: value for i, value in assigned if value is not None}
+        if updated and not training:
+            raise ModelError(
+                f"The model assigns {layout.non_trainable.names[min(updated)]} although training "
+                "is False, and evaluation changes no weight. Put the assignment under "
+                "`if training:`."
+            )
+        return Step(
+            trace.graph([forward.objective, *updated.values(), *state, *tallies]),
+            StepOutputs(tuple(updated), tuple(map(arrays.type_of, tallies)), nesting),
+            any(trace.depends_on(forward.objective, weight) for weight in trainable),
+        )
+
+
+def model_signature(model: Model, outputs: StepOutputs) -> pb.ModelSignature:
+    def encode(types: Sequence[TensorType]) -> list[pb.TensorType]:
+        return [wire.encode_type(*kind) for kind in types]
+
+    return pb.ModelSignature(
+        trainable=encode(model._layout.trainable.types),
+        non_trainable=encode(model._layout.non_trainable.types),
+        updated=outputs.updated,
+        metric_state=encode([arrays.type_of(first) for first in model._metrics.first_state]),
+        tallies=encode(outputs.tallies),
+    )

@@ -1,0 +1,103 @@
+"""A process's program, and its steps for the batch types that it has met lately."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from typing import NamedTuple
+
+from fedlane._native import fedlane_pb2 as pb
+from fedlane._src import structure
+from fedlane._src.data.batch_type import BatchType
+from fedlane._src.data.cohort import Cohort
+from fedlane._src.data.input_spec import example_batch_type
+from fedlane._src.learning import diagnosis
+from fedlane._src.learning.model import Model
+from fedlane._src.learning.parts import Parts
+from fedlane._src.learning.step import Step, StepOutputs, model_signature, trace_step
+from fedlane._src.learning.warn import warn
+from fedlane._src.runtime.job import Cached
+from fedlane.errors import ModelError
+
+MAX_CACHED_STEPS = 256
+
+
+class Traced(NamedTuple):
+    program: Cached[pb.Program]
+    steps: list[Cached[pb.Graph]]
+    # How the metrics' sums are nested.
+    sums: structure.Structure
+
+
+class StepCache:
+    """Traces on demand. Safe to use from several threads."""
+
+    def __init__(self, model: Model, parts: Parts, training: bool) -> None:
+        self._model = model
+        self._parts = parts
+        self._training = training
+        self._lock = threading.Lock()
+        self._steps: OrderedDict[BatchType, Cached[pb.Graph]] = OrderedDict()
+        # The first trace settles these. Until then the program can only run without batches.
+        self._first_type: BatchType | None = None
+        self._outputs = StepOutputs()
+        self._program = Cached(parts.program(model_signature(model, self._outputs)))
+
+        example = example_batch_type(model._batch_spec)
+        if example is not None:
+            try:
+                step = self._trace(example)
+            except Exception as error:
+                raise diagnosis.explain_spec_failure(error, example) from error
+            self._add(example, step)
+
+    def for_cohort(self, cohort: Cohort) -> Traced:
+        diagnosis.require_one_level_of_batching(cohort)
+        with self._lock:
+            try:
+                steps = [self._step(batch_type, cohort) for batch_type in cohort.batch_types]
+            finally:
+                # Only now, so that a cohort's new types do not push out those it has yet to use.
+                while len(self._steps) > MAX_CACHED_STEPS:
+                    self._steps.popitem(last=False)
+            return Traced(self._program, steps, self._outputs.sums)
+
+    def _step(self, batch_type: BatchType, cohort: Cohort) -> Cached[pb.Graph]:
+        cached = self._steps.get(batch_type)
+        if cached is not None:
+            self._steps.move_to_end(batch_type)
+            return cached
+        try:
+            step = self._trace(batch_type)
+        except Exception as error:
+            raise diagnosis.explain_client_failure(
+                error, batch_type, cohort, self._first_type, self._model, self._training
+            ) from error
+        return self._add(batch_type, step)
+
+    def _trace(self, batch_type: BatchType) -> Step:
+        return trace_step(self._model, batch_type.types, batch_type.split, self._training)
+
+    def _add(self, batch_type: BatchType, step: Step) -> Cached[pb.Graph]:
+        if self._first_type is None:
+            if self._training and not step.uses_trainable:
+                warn(
+                    "The loss depends on no trainable weight, so training will change nothing. "
+                    "The model must compute with the weights that it is passed."
+                )
+            self._program = Cached(self._parts.program(model_signature(self._model, step.outputs)))
+            self._first_type, self._outputs = batch_type, step.outputs
+        elif step.outputs != self._outputs:
+            raise ModelError(
+                "The model must assign the same weights, and its metrics must give sums of the "
+                "same shapes, for every batch. "
+                f"With {diagnosis.describe_batch(self._first_type)} {self._describe(self._outputs)}"
+                f"; with {diagnosis.describe_batch(batch_type)} {self._describe(step.outputs)}."
+            )
+        self._steps[batch_type] = cached = Cached(step.graph)
+        return cached
+
+    def _describe(self, outputs: StepOutputs) -> str:
+        names = [self._model._layout.non_trainable.names[i] for i in outputs.updated]
+        shapes = [tally.shape for tally in outputs.tallies[1:]]
+        return f"it assigns {', '.join(names) or 'nothing'} and its sums have shapes {shapes}"

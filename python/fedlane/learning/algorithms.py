@@ -1,0 +1,9 @@
+"""Builders of federated training and evaluation processes."""
+
+from fedlane._src.learning.algorithms import (
+    build_fed_eval,
+    build_unweighted_fed_avg,
+    build_weighted_fed_avg,
+)
+
+__all__ = ["build_fed_eval", "build_unweighted_fed_avg", "build_weighted_fed_avg"]

@@ -1,0 +1,6 @@
+"""A learning process, its state and the result of a round."""
+
+from fedlane._src.learning.process import LearningProcess
+from fedlane._src.learning.state import LearningAlgorithmState, LearningProcessOutput
+
+__all__ = ["LearningAlgorithmState", "LearningProcess", "LearningProcessOutput"]
