@@ -7,11 +7,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define FL_RETURN_IF_ERROR(expression)                              \
-  do {                                                              \
-    if (absl::Status fl_status = (expression); !fl_status.ok()) {   \
-      return fl_status;                                             \
-    }                                                               \
+#define FL_RETURN_IF_ERROR(expression)                            \
+  do {                                                            \
+    if (absl::Status fl_status = (expression); !fl_status.ok()) { \
+      return fl_status;                                           \
+    }                                                             \
   } while (false)
 
 #define FL_JOIN_EXPANDED(a, b) a##b

@@ -24,6 +24,11 @@ std::string TensorType::Text() const {
   return absl::StrCat(kNames[static_cast<int>(dtype)], ShapeText(shape));
 }
 
+std::string TypesText(absl::Span<const TensorType> types) {
+  const auto append = [](std::string* text, const TensorType& type) { *text += type.Text(); };
+  return absl::StrCat("(", absl::StrJoin(types, ", ", append), ")");
+}
+
 absl::Status TensorType::Validate() const {
   FL_REQUIRE(rank() <= kMaxRank, "a tensor has ", rank(), " dimensions; the limit is ", kMaxRank);
   // Zeros count as ones, so that no product of some of the dimensions can overflow either.

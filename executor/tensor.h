@@ -43,6 +43,9 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
+// As "(float32[10,784], int32[10])".
+std::string TypesText(absl::Span<const TensorType> types);
+
 // A row-major array. Copies share their elements, so write only to one that you just allocated.
 class Tensor {
  public:

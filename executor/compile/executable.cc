@@ -1,0 +1,101 @@
+#include "executor/compile/executable.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "executor/compile/fusion.h"
+#include "executor/compile/lower.h"
+#include "executor/compile/simplify.h"
+#include "executor/status_macros.h"
+
+namespace fedlane {
+namespace {
+
+constexpr int64_t kTypicalStepBytes = 1024;
+
+absl::StatusOr<Schedule> MakeSchedule(const Graph& graph, const cpu::Kernels& kernels, bool fuse,
+                                      std::vector<Tensor>& constants) {
+  Schedule schedule;
+  std::vector<int> array_of(graph.types.size());
+  const auto add_array = [&](ValueId id, Location location) {
+    array_of[id] = static_cast<int>(schedule.arrays.size());
+    schedule.arrays.push_back({graph.types[id].bytes(), location});
+    return array_of[id];
+  };
+  for (const ValueId id : graph.inputs) add_array(id, {Location::kInput, schedule.input_count++});
+
+  for (const Group& group : GroupNodes(graph, fuse)) {
+    const Node& last = *group.nodes.back();
+    if (last.op->is_view) {
+      array_of[last.outputs[0]] = array_of[last.inputs[0]];
+    } else if (last.op->name == "constant") {
+      add_array(last.outputs[0], {Location::kConstant, std::ssize(constants)});
+      constants.push_back(Get<Tensor>(last.attributes, "value"));
+    } else {
+      Schedule::Step& step = schedule.steps.emplace_back();
+      FL_ASSIGN_OR_RETURN(step.kernel, LowerGroup(graph, group, kernels));
+      for (const ValueId id : group.inputs) step.inputs.push_back(array_of[id]);
+      for (const ValueId id : group.outputs) step.outputs.push_back(add_array(id, {}));
+    }
+  }
+  for (const ValueId id : graph.outputs) schedule.outputs.push_back(array_of[id]);
+  return schedule;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Executable>> Executable::Compile(const Graph& graph,
+                                                                      const cpu::Kernels& kernels,
+                                                                      CompileOptions options) {
+  const Types inputs = graph.TypesOf(absl::MakeConstSpan(graph.inputs).subspan(0, options.carried));
+  const Types outputs =
+      graph.TypesOf(absl::MakeConstSpan(graph.outputs).subspan(0, options.carried));
+  FL_REQUIRE(std::ssize(inputs) == options.carried && inputs == outputs, "a loop carries ",
+             TypesText(inputs), " but its body returns ", TypesText(outputs));
+
+  FL_ASSIGN_OR_RETURN(const Graph simple,
+                      options.optimize ? Simplify(graph) : absl::StatusOr<Graph>(Prune(graph)));
+  auto executable = std::make_shared<Executable>();
+  FL_ASSIGN_OR_RETURN(Schedule schedule,
+                      MakeSchedule(simple, kernels, options.optimize, executable->constants_));
+  schedule.carried = options.carried;
+  executable->planned_bytes_ = PlanMemory(schedule);
+
+  for (Schedule::Step& planned : schedule.steps) {
+    Step step{std::move(planned.kernel.run), {}, planned.inputs.size(), planned.scratch_at};
+    for (const std::vector<int>* arrays : {&planned.inputs, &planned.outputs}) {
+      for (const int array : *arrays) step.operands.push_back(schedule.arrays[array].location);
+    }
+    executable->table_bytes_ = std::max(
+        executable->table_bytes_, AlignUp(std::ssize(step.operands) * int64_t{sizeof(void*)}));
+    executable->steps_.push_back(std::move(step));
+  }
+  return executable;
+}
+
+int64_t Executable::bytes() const {
+  int64_t total = step_count() * kTypicalStepBytes;
+  for (const Tensor& constant : constants_) total += constant.type().bytes();
+  return total;
+}
+
+absl::Status Executable::Run(void* const* inputs, void* const* outputs, std::byte* arena,
+                             const std::atomic<bool>& cancelled) const {
+  void** const table = reinterpret_cast<void**>(arena);
+  std::byte* const memory = arena + table_bytes_;
+  for (const Step& step : steps_) {
+    void** next = table;
+    for (const Location& location : step.operands) {
+      *next++ = location.kind == Location::kArena    ? memory + location.at
+                : location.kind == Location::kInput  ? inputs[location.at]
+                : location.kind == Location::kOutput ? outputs[location.at]
+                                                     : constants_[location.at].data();
+    }
+    FL_RETURN_IF_ERROR(
+        step.run({table, table + step.input_count, memory + step.scratch_at, cancelled}));
+    if (cancelled.load(std::memory_order_relaxed)) return CancelledStatus();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace fedlane

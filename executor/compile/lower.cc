@@ -1,0 +1,161 @@
+#include "executor/compile/lower.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "executor/compile/map_chain.h"
+#include "executor/ops/matmul.h"
+#include "executor/ops/rules.h"
+
+namespace fedlane {
+namespace {
+
+OpCall CallOf(const Graph& graph, const Node& node) {
+  return {graph.TypesOf(node.inputs), node.attributes, graph.TypesOf(node.outputs)};
+}
+
+// What the matmul kernel can do while the product is in registers. Each number is one of the
+// group's inputs, or -1.
+struct Epilogue {
+  int bias = -1;
+  bool relu = false;
+  int scale = -1;
+  int addend = -1;
+};
+
+// A chain that starts from a matmul.
+class ProductChain {
+ public:
+  ProductChain(const Graph& graph, const Group& group, const cpu::Kernels& kernels)
+      : graph_(graph),
+        group_(group),
+        kernels_(kernels),
+        plan_(CallOf(graph, *group.nodes[0])),
+        a_(InputOf(group.nodes[0]->inputs[0])),
+        b_(InputOf(group.nodes[0]->inputs[1])) {}
+
+  Kernel Lower() {
+    const std::optional<Epilogue> epilogue = MatchEpilogue();
+    Kernel kernel = epilogue ? InRegisters(*epilogue) : InBlocks();
+    std::erase_if(kernel.in_place,
+                  [&](Kernel::InPlace pair) { return pair.input == a_ || pair.input == b_; });
+    return kernel;
+  }
+
+ private:
+  int InputOf(ValueId id) const {
+    const auto found = std::find(group_.inputs.begin(), group_.inputs.end(), id);
+    return found == group_.inputs.end() ? -1 : static_cast<int>(found - group_.inputs.begin());
+  }
+
+  // The input that a node combines with `product`, if that is one of its first two operands.
+  int PartnerOf(const Node& node, ValueId product) const {
+    if (node.inputs[0] == product) return InputOf(node.inputs[1]);
+    return node.inputs[1] == product ? InputOf(node.inputs[0]) : -1;
+  }
+
+  bool HasElements(int input, int64_t elements) const {
+    return input >= 0 && graph_.types[group_.inputs[input]].elements() == elements;
+  }
+
+  bool IsBias(int input) const {
+    if (!HasElements(input, plan_.columns())) return false;
+    const Shape& shape = graph_.types[group_.inputs[input]].shape;
+    return shape.empty() || shape.back() == plan_.columns();
+  }
+
+  std::optional<Epilogue> MatchEpilogue() const {
+    if (group_.outputs.size() != 1) return std::nullopt;
+    Epilogue epilogue;
+    ValueId product = group_.nodes[0]->outputs[0];
+    for (const Node* node : absl::MakeConstSpan(group_.nodes).subspan(1)) {
+      const std::string_view op = node->op->name;
+      if (epilogue.addend >= 0 && op != "reshape") return std::nullopt;
+      if (op == "add" && epilogue.bias < 0 && !epilogue.relu && IsBias(PartnerOf(*node, product))) {
+        epilogue.bias = PartnerOf(*node, product);
+      } else if (op == "relu" && node->inputs[0] == product) {
+        epilogue.relu = true;
+      } else if (op == "multiply_add" && HasElements(PartnerOf(*node, product), 1) &&
+                 HasElements(InputOf(node->inputs[2]), graph_.types[product].elements())) {
+        epilogue.scale = PartnerOf(*node, product);
+        epilogue.addend = InputOf(node->inputs[2]);
+      } else if (op != "reshape" || node->inputs[0] != product) {
+        return std::nullopt;
+      }
+      product = node->outputs[0];
+    }
+    return epilogue;
+  }
+
+  Kernel InRegisters(Epilogue epilogue) const {
+    Kernel kernel{.scratch_bytes = kernels_.matmul_scratch_bytes};
+    kernel.run = [plan = plan_, a = a_, b = b_, epilogue,
+                  matmul = kernels_.matmul](const Operands& operands) {
+      return plan.ForEachBlock(operands.in<float>(a), operands.in<float>(b), operands,
+                               [&](cpu::Matmul& block, int64_t offset) {
+                                 block.c = operands.out<float>(0) + offset;
+                                 block.relu = epilogue.relu;
+                                 if (epilogue.bias >= 0)
+                                   block.bias = operands.in<float>(epilogue.bias);
+                                 if (epilogue.addend >= 0) {
+                                   block.scale = *operands.in<float>(epilogue.scale);
+                                   block.addend = operands.in<float>(epilogue.addend) + offset;
+                                 }
+                                 matmul(block);
+                               });
+    };
+    if (epilogue.addend >= 0 && epilogue.addend != epilogue.bias &&
+        epilogue.addend != epilogue.scale) {
+      kernel.in_place = {{0, epilogue.addend}};
+    }
+    return kernel;
+  }
+
+  // Any other chain runs on each block of the product while that is in the cache.
+  Kernel InBlocks() {
+    plan_.PreferSmallBlocks();
+    const MapChain chain(graph_, group_, kernels_);
+    const int64_t product_at = AlignUp(kernels_.matmul_scratch_bytes);
+    const int64_t chain_at = product_at + AlignUp(plan_.block_elements() * kElementBytes);
+    Kernel kernel{.scratch_bytes = chain_at + chain.scratch_bytes(),
+                  .in_place = chain.InPlacePairs()};
+    kernel.run = [=, plan = plan_, a = a_, b = b_,
+                  matmul = kernels_.matmul](const Operands& operands) {
+      return plan.ForEachBlock(operands.in<float>(a), operands.in<float>(b), operands,
+                               [&](cpu::Matmul& block, int64_t offset) {
+                                 block.c = reinterpret_cast<float*>(operands.scratch + product_at);
+                                 matmul(block);
+                                 chain.Run(operands, operands.scratch + chain_at, offset,
+                                           block.m * block.n, block.c);
+                               });
+    };
+    return kernel;
+  }
+
+  const Graph& graph_;
+  const Group& group_;
+  const cpu::Kernels& kernels_;
+  MatmulPlan plan_;
+  int a_, b_;
+};
+
+}  // namespace
+
+absl::StatusOr<Kernel> LowerGroup(const Graph& graph, const Group& group,
+                                  const cpu::Kernels& kernels) {
+  const Node& first = *group.nodes[0];
+  if (!group.is_chain) return first.op->lower(CallOf(graph, first), kernels);
+  if (first.op->name == "matmul") return ProductChain(graph, group, kernels).Lower();
+
+  const MapChain chain(graph, group, kernels);
+  Kernel kernel = SimpleKernel(
+      [chain, count = graph.types[group.outputs[0]].elements()](const Operands& operands) {
+        chain.Run(operands, operands.scratch, 0, count, nullptr);
+      },
+      chain.scratch_bytes());
+  kernel.in_place = chain.InPlacePairs();
+  return kernel;
+}
+
+}  // namespace fedlane

@@ -1,0 +1,152 @@
+#include "executor/compile/map_chain.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace fedlane {
+namespace {
+
+constexpr int64_t kBlockElements = 512;
+
+int IndexOf(const std::vector<ValueId>& ids, ValueId id) {
+  const auto found = std::find(ids.begin(), ids.end(), id);
+  return found == ids.end() ? -1 : static_cast<int>(found - ids.begin());
+}
+
+}  // namespace
+
+MapChain::MapChain(const Graph& graph, const Group& group, const cpu::Kernels& kernels) {
+  const int64_t elements = graph.types[group.outputs[0]].elements();
+  block_elements_ = std::min(kBlockElements, AlignUp(elements * kElementBytes) / kElementBytes);
+
+  absl::flat_hash_map<ValueId, Place> places;
+  for (const Node* node : group.nodes) {
+    const ValueId value = node->outputs[0];
+    if (node->op->name == "matmul") {
+      places[value] = {Place::kProduct, 0};
+      continue;
+    }
+    Instruction instruction;
+    for (const ValueId id : node->inputs) {
+      const auto own = places.find(id);
+      instruction.operands.push_back(own != places.end()
+                                         ? own->second
+                                         : Load(IndexOf(group.inputs, id), graph.types[id].shape,
+                                                graph.types[value].shape, kernels));
+    }
+    const cpu::MapOp op =
+        node->op->map
+            ? node->op->map({graph.TypesOf(node->inputs), node->attributes, {graph.types[value]}})
+            : cpu::MapOp::kCopy;
+    const int output = IndexOf(group.outputs, value);
+    if (op == cpu::MapOp::kCopy && output < 0) {
+      places[value] = instruction.operands[0];
+      continue;
+    }
+    instruction.kernel = kernels.map[static_cast<int>(op)];
+    instruction.result = output < 0 ? NewRegister() : Place{Place::kOutput, output};
+    places[value] = instruction.result;
+    instructions_.push_back(std::move(instruction));
+  }
+  ReuseRegisters();
+}
+
+MapChain::Place MapChain::Load(int input, const Shape& from, const Shape& to,
+                               const cpu::Kernels& kernels) {
+  if (ElementCount(from) == ElementCount(to)) return {Place::kInput, input};
+  if (ElementCount(from) == 1) return {Place::kScalarInput, input};
+
+  Shape padded = from;
+  padded.insert(padded.begin(), to.size() - from.size(), 1);
+  Placement source = RowMajor(padded);
+  for (size_t axis = 0; axis < to.size(); ++axis) {
+    if (padded[axis] == 1) source.strides[axis] = 0;
+  }
+  instructions_.push_back({.expansion = static_cast<int>(expansions_.size()),
+                           .operands = {{Place::kScalarInput, input}},
+                           .result = NewRegister()});
+  expansions_.emplace_back(to, source, RowMajor(to), kernels);
+  return instructions_.back().result;
+}
+
+void MapChain::ReuseRegisters() {
+  std::vector<int> reads_left(registers_);
+  for (const Instruction& instruction : instructions_) {
+    for (const Place& place : instruction.operands) {
+      if (place.kind == Place::kRegister) ++reads_left[place.index];
+    }
+  }
+  std::vector<int> assigned(registers_);
+  std::vector<int> idle;
+  registers_ = 0;
+  for (Instruction& instruction : instructions_) {
+    for (Place& place : instruction.operands) {
+      if (place.kind != Place::kRegister) continue;
+      if (--reads_left[place.index] == 0) idle.push_back(assigned[place.index]);
+      place.index = assigned[place.index];
+    }
+    if (instruction.result.kind != Place::kRegister) continue;
+    if (idle.empty()) idle.push_back(registers_++);
+    instruction.result.index = assigned[instruction.result.index] = idle.back();
+    idle.pop_back();
+  }
+}
+
+int64_t MapChain::scratch_bytes() const { return registers_ * block_elements_ * kElementBytes; }
+
+std::vector<Kernel::InPlace> MapChain::InPlacePairs() const {
+  // By input, so that the pairs come in a fixed order.
+  std::map<int, size_t> last_reads;
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    for (const Place& place : instructions_[i].operands) {
+      if (place.kind == Place::kInput) last_reads[place.index] = i;
+    }
+  }
+  std::vector<Kernel::InPlace> pairs;
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    if (instructions_[i].result.kind != Place::kOutput) continue;
+    for (const auto& [input, last_read] : last_reads) {
+      if (last_read <= i) pairs.push_back({instructions_[i].result.index, input});
+    }
+  }
+  return pairs;
+}
+
+void MapChain::Run(const Operands& operands, std::byte* scratch, int64_t begin, int64_t count,
+                   float* product) const {
+  for (int64_t done = 0; done < count; done += block_elements_) {
+    const int64_t at = begin + done;
+    const int64_t size = std::min(block_elements_, count - done);
+    const auto address = [&](Place place) -> void* {
+      switch (place.kind) {
+        case Place::kInput:
+          return static_cast<float*>(operands.inputs[place.index]) + at;
+        case Place::kScalarInput:
+          return operands.inputs[place.index];
+        case Place::kOutput:
+          return operands.out<float>(place.index) + at;
+        case Place::kRegister:
+          return scratch + place.index * block_elements_ * kElementBytes;
+        case Place::kProduct:
+          break;
+      }
+      return product + done;
+    };
+    for (const Instruction& instruction : instructions_) {
+      cpu::MapOperand arguments[3] = {};
+      cpu::MapOperand* next = arguments;
+      for (const Place place : instruction.operands) {
+        *next++ = {address(place), place.kind == Place::kScalarInput};
+      }
+      void* result = address(instruction.result);
+      if (instruction.kernel != nullptr) {
+        instruction.kernel(arguments, result, size);
+      } else {
+        expansions_[instruction.expansion].RunRange(arguments[0].data, at, size, result);
+      }
+    }
+  }
+}
+
+}  // namespace fedlane

@@ -1,0 +1,55 @@
+#ifndef FEDLANE_EXECUTOR_COMPILE_MAP_CHAIN_H_
+#define FEDLANE_EXECUTOR_COMPILE_MAP_CHAIN_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "executor/compile/fusion.h"
+#include "executor/graph/op.h"
+#include "executor/ops/strided_copy.h"
+
+namespace fedlane {
+
+// The element-wise nodes of a chain, as a program that runs on one small block of elements after
+// another. Values between the nodes stay in the first-level cache.
+class MapChain {
+ public:
+  MapChain(const Graph& graph, const Group& group, const cpu::Kernels& kernels);
+
+  int64_t scratch_bytes() const;
+  // The outputs that are written only after an input's last use in the chain.
+  std::vector<Kernel::InPlace> InPlacePairs() const;
+
+  // Computes `count` elements from `begin`. `product` holds those elements of the chain's matmul.
+  void Run(const Operands& operands, std::byte* scratch, int64_t begin, int64_t count,
+           float* product) const;
+
+ private:
+  struct Place {
+    enum Kind { kInput, kScalarInput, kOutput, kRegister, kProduct };
+    Kind kind;
+    int index;
+    bool operator==(const Place&) const = default;
+  };
+
+  struct Instruction {
+    // If null, it broadcasts its input with expansions_[expansion].
+    cpu::MapKernel kernel = nullptr;
+    int expansion = 0;
+    std::vector<Place> operands;
+    Place result;
+  };
+
+  Place NewRegister() { return {Place::kRegister, registers_++}; }
+  Place Load(int input, const Shape& from, const Shape& to, const cpu::Kernels& kernels);
+  void ReuseRegisters();
+
+  std::vector<Instruction> instructions_;
+  std::vector<StridedCopy> expansions_;
+  int registers_ = 0;
+  int64_t block_elements_;
+};
+
+}  // namespace fedlane
+
+#endif  // FEDLANE_EXECUTOR_COMPILE_MAP_CHAIN_H_

@@ -1,0 +1,23 @@
+#ifndef FEDLANE_EXECUTOR_OPS_FAMILIES_H_
+#define FEDLANE_EXECUTOR_OPS_FAMILIES_H_
+
+#include <vector>
+
+#include "executor/graph/op.h"
+
+namespace fedlane {
+
+// One for each file in this folder that defines ops.
+std::vector<Op> BasicOps();
+std::vector<Op> ElementwiseOps();
+std::vector<Op> IndexingOps();
+std::vector<Op> LayoutOps();
+std::vector<Op> MatmulOps();
+std::vector<Op> OrderingOps();
+std::vector<Op> RandomOps();
+std::vector<Op> ReductionOps();
+std::vector<Op> SoftmaxOps();
+
+}  // namespace fedlane
+
+#endif  // FEDLANE_EXECUTOR_OPS_FAMILIES_H_

@@ -1,0 +1,158 @@
+#include "executor/round/client_runner.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "executor/compile/executable.h"
+#include "executor/random.h"
+#include "executor/status_macros.h"
+
+namespace fedlane {
+namespace {
+
+// What a client's random numbers are for.
+enum Purpose : uint64_t { kShuffling, kSteps };
+
+bool Takes(const CompiledStep& step, int64_t size, const std::vector<Rows::FieldType>& fields) {
+  return std::equal(step.batch.begin(), step.batch.end(), fields.begin(), fields.end(),
+                    [size](const TensorType& batch, const Rows::FieldType& field) {
+                      return batch.shape[0] == size && batch.dtype == field.row.dtype &&
+                             absl::MakeConstSpan(batch.shape).subspan(1) == field.row.shape;
+                    });
+}
+
+}  // namespace
+
+absl::Status RunStage(const Round::Stage& stage, const Executable& executable,
+                      const std::vector<void*>& addresses, std::vector<void*>& pointers,
+                      std::byte* arena, const std::atomic<bool>& cancelled) {
+  pointers.clear();
+  for (const SlotId slot : stage.reads) pointers.push_back(addresses[slot]);
+  for (const SlotId slot : stage.writes) pointers.push_back(addresses[slot]);
+  return executable.Run(pointers.data(), pointers.data() + stage.reads.size(), arena, cancelled);
+}
+
+ClientRunner::ClientRunner(const RoundSettings& settings, const SumTree& tree,
+                           std::vector<void*> server_slots, const std::atomic<bool>& cancelled)
+    : settings_(settings),
+      round_(settings.round->round),
+      tree_(tree),
+      cancelled_(cancelled),
+      addresses_(std::move(server_slots)) {
+  std::vector<int64_t> field_bytes;
+  for (const auto& stage : settings.round->work) bytes_ = std::max(bytes_, stage->arena_bytes());
+  for (const auto& step : settings.steps) {
+    for (const auto& body : step->bodies) bytes_ = std::max(bytes_, body->arena_bytes());
+    field_bytes.resize(std::max(field_bytes.size(), step->batch.size()));
+    for (size_t i = 0; i < step->batch.size(); ++i) {
+      field_bytes[i] = std::max(field_bytes[i], step->batch[i].bytes());
+    }
+  }
+
+  const auto reserve = [&](int64_t bytes) {
+    return std::exchange(bytes_, bytes_ + AlignUp(bytes));
+  };
+  std::vector<bool> in_packet(round_.slots.size());
+  for (const Round::Sum& sum : round_.sums) in_packet[sum.client] = true;
+  for (size_t slot = 0; slot < round_.slots.size(); ++slot) {
+    const bool own = round_.slots[slot].at_client && !in_packet[slot];
+    slot_offsets_.push_back(own ? reserve(round_.slots[slot].type.bytes()) : -1);
+  }
+  for (const Round::Tally& tally : round_.tallies) {
+    tally_offsets_.push_back(tally.slot ? -1 : reserve(tally.type.bytes()));
+  }
+  for (const int64_t bytes : field_bytes) field_offsets_.push_back(reserve(bytes));
+  key_offset_ = reserve(sizeof(uint64_t));
+}
+
+absl::Status ClientRunner::Allocate() {
+  FL_ASSIGN_OR_RETURN(memory_, Buffer::Allocate(bytes_));
+  for (size_t slot = 0; slot < slot_offsets_.size(); ++slot) {
+    if (slot_offsets_[slot] >= 0) addresses_[slot] = memory_.data() + slot_offsets_[slot];
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ClientOutcome> ClientRunner::Run(const ClientPlan& client, const RowTables& tables,
+                                                Packet& packet) {
+  if (memory_.data() == nullptr) FL_RETURN_IF_ERROR(Allocate());
+  for (size_t i = 0; i < round_.sums.size(); ++i) {
+    addresses_[round_.sums[i].client] = packet.sums.data() + tree_.layout().sum_offsets[i];
+  }
+  const uint64_t key = FoldKey(FoldKey(settings_.seed, settings_.round_number), client.key);
+
+  for (size_t i = 0; i < round_.work.size(); ++i) {
+    FL_RETURN_IF_ERROR(RunStage(round_.work[i], *settings_.round->work[i], addresses_, inputs_,
+                                memory_.data(), cancelled_));
+    if (i == round_.loops.size()) break;
+    FL_ASSIGN_OR_RETURN(const int64_t batches, RunLoop(i, key, client, tables, packet));
+    if (batches == 0) return ClientOutcome::kEmpty;
+  }
+
+  const bool finite =
+      !round_.is_finite || *static_cast<int32_t*>(addresses_[*round_.is_finite]) != 0;
+  if (!finite || !tree_.IsFinite(packet)) return ClientOutcome::kNonFinite;
+  for (int i = 0; i < std::ssize(round_.tallies); ++i) {
+    if (round_.tallies[i].slot) AddTally(i, addresses_[*round_.tallies[i].slot], packet);
+  }
+  return ClientOutcome::kKept;
+}
+
+absl::StatusOr<int64_t> ClientRunner::RunLoop(size_t index, uint64_t client_key,
+                                              const ClientPlan& client, const RowTables& tables,
+                                              Packet& packet) {
+  const Round::BatchLoop& loop = round_.loops[index];
+  std::byte* const memory = memory_.data();
+  outputs_.clear();
+  for (const SlotId slot : loop.carry) outputs_.push_back(addresses_[slot]);
+  inputs_ = outputs_;
+  for (const SlotId slot : loop.reads) inputs_.push_back(addresses_[slot]);
+  inputs_.push_back(memory + key_offset_);
+  const size_t first_field = inputs_.size();
+  for (const int64_t offset : field_offsets_) inputs_.push_back(memory + offset);
+  for (const int tally : loop.tallies) outputs_.push_back(memory + tally_offsets_[tally]);
+
+  const uint64_t loop_key = FoldKey(client_key, index);
+  const uint64_t steps_key = FoldKey(loop_key, kSteps);
+  FL_RETURN_IF_ERROR(reader_.Open(client, tables, FoldKey(loop_key, kShuffling), cancelled_));
+  for (int64_t batches = 0;; ++batches) {
+    FL_ASSIGN_OR_RETURN(const bool more, reader_.Next());
+    if (!more) return batches;
+    FL_ASSIGN_OR_RETURN(const CompiledStep* step, StepForBatch());
+    reader_.Gather(absl::MakeConstSpan(inputs_).subspan(first_field, step->batch.size()));
+    const uint64_t key = FoldKey(steps_key, batches);
+    std::memcpy(memory + key_offset_, &key, sizeof(key));
+    FL_RETURN_IF_ERROR(
+        step->bodies[index]->Run(inputs_.data(), outputs_.data(), memory, cancelled_));
+    for (const int tally : loop.tallies) AddTally(tally, memory + tally_offsets_[tally], packet);
+  }
+}
+
+absl::StatusOr<const CompiledStep*> ClientRunner::StepForBatch() {
+  const int64_t size = reader_.size();
+  const std::vector<Rows::FieldType>& fields = reader_.table().types();
+  if (last_step_ != nullptr && Takes(*last_step_, size, fields)) return last_step_;
+  for (const auto& step : settings_.steps) {
+    if (Takes(*step, size, fields)) return last_step_ = step.get();
+  }
+  Types rows;
+  for (const Rows::FieldType& field : fields) rows.push_back(field.row);
+  return absl::InvalidArgumentError(
+      absl::StrCat("no step was sent for a batch of ", size, " rows of ", TypesText(rows)));
+}
+
+void ClientRunner::AddTally(int tally, const void* values, Packet& packet) const {
+  const TensorType& type = round_.tallies[tally].type;
+  double* totals = packet.tallies.data() + tree_.layout().tally_offsets[tally];
+  const auto add = [&](const auto* terms) {
+    for (int64_t i = 0, count = type.elements(); i < count; ++i) totals[i] += terms[i];
+  };
+  if (type.dtype == DType::kFloat32) {
+    add(static_cast<const float*>(values));
+  } else {
+    add(static_cast<const int32_t*>(values));
+  }
+}
+
+}  // namespace fedlane

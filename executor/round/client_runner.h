@@ -1,0 +1,67 @@
+#ifndef FEDLANE_EXECUTOR_ROUND_CLIENT_RUNNER_H_
+#define FEDLANE_EXECUTOR_ROUND_CLIENT_RUNNER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "executor/buffer.h"
+#include "executor/data/batch_reader.h"
+#include "executor/round/runner.h"
+#include "executor/round/sum_tree.h"
+
+namespace fedlane {
+
+enum class ClientOutcome { kKept, kEmpty, kNonFinite };
+
+// Runs a stage on the slots at `addresses`. `pointers` is working space.
+absl::Status RunStage(const Round::Stage& stage, const Executable& executable,
+                      const std::vector<void*>& addresses, std::vector<void*>& pointers,
+                      std::byte* arena, const std::atomic<bool>& cancelled);
+
+// Does the work of one client after another, in memory that it keeps. One for each thread.
+class ClientRunner {
+ public:
+  // `server_slots` has an address for each slot at the server. The arguments must outlive it.
+  ClientRunner(const RoundSettings& settings, const SumTree& tree, std::vector<void*> server_slots,
+               const std::atomic<bool>& cancelled);
+
+  // What Run will allocate, the first time.
+  int64_t bytes() const { return bytes_; }
+
+  absl::StatusOr<ClientOutcome> Run(const ClientPlan& client, const RowTables& tables,
+                                    Packet& packet);
+
+ private:
+  absl::Status Allocate();
+  // Returns how many batches there were.
+  absl::StatusOr<int64_t> RunLoop(size_t index, uint64_t client_key, const ClientPlan& client,
+                                  const RowTables& tables, Packet& packet);
+  absl::StatusOr<const CompiledStep*> StepForBatch();
+  void AddTally(int tally, const void* values, Packet& packet) const;
+
+  const RoundSettings& settings_;
+  const Round& round_;
+  const SumTree& tree_;
+  const std::atomic<bool>& cancelled_;
+
+  // Offsets in memory_, which starts with the arena. A slot has -1 if it is elsewhere.
+  std::vector<int64_t> slot_offsets_;
+  std::vector<int64_t> tally_offsets_;
+  std::vector<int64_t> field_offsets_;
+  int64_t key_offset_ = 0;
+  int64_t bytes_ = 0;
+  Buffer memory_;
+
+  std::vector<void*> addresses_;
+  std::vector<void*> inputs_;
+  std::vector<void*> outputs_;
+  BatchReader reader_;
+  const CompiledStep* last_step_ = nullptr;
+};
+
+}  // namespace fedlane
+
+#endif  // FEDLANE_EXECUTOR_ROUND_CLIENT_RUNNER_H_

@@ -1,0 +1,169 @@
+#include "executor/round/round_builder.h"
+
+#include <algorithm>
+
+#include "executor/graph/formulas.h"
+#include "executor/status_macros.h"
+
+namespace fedlane {
+namespace {
+
+// What a loop's body must agree with, whatever its batch.
+struct BodyContract {
+  Types carry, reads, outputs;
+  size_t inputs_before_batch;
+  std::function<absl::StatusOr<Values>(const BatchBody&)> body;
+
+  absl::StatusOr<Graph> operator()(const Graph& step) const {
+    FL_REQUIRE(step.inputs.size() > inputs_before_batch, "the model's step takes no batch");
+    const Types batch = step.TypesOf(absl::MakeConstSpan(step.inputs).subspan(inputs_before_batch));
+    for (const TensorType& field : batch) {
+      FL_REQUIRE(field.rank() > 0 && field.shape[0] == batch[0].shape[0], TypesText(batch),
+                 " is not a batch");
+    }
+    GraphBuilder builder;
+    const BatchBody arguments{builder,
+                              step,
+                              builder.Inputs(carry),
+                              builder.Inputs(reads),
+                              builder.Input({DType::kInt32, {2}}),
+                              builder.Inputs(batch)};
+    FL_ASSIGN_OR_RETURN(const Values results, body(arguments));
+    FL_RETURN_IF_ERROR(builder.status());
+    FL_REQUIRE(TypesOf(results) == outputs, "the model's step gives ", TypesText(TypesOf(results)),
+               " where its program expects ", TypesText(outputs));
+    return builder.Finish(results);
+  }
+};
+
+}  // namespace
+
+RoundBuilder::RoundBuilder() : stages_(3) { stages_.back().at_client = true; }
+
+Value RoundBuilder::Input(std::string name, TensorType type) {
+  const SlotId slot = NewSlot(std::move(type), false);
+  round_.inputs.push_back({std::move(name), slot});
+  return Load(stages_[0], slot);
+}
+
+void RoundBuilder::Output(std::string name, Value server_value) {
+  round_.outputs.push_back({std::move(name), Store(AtUpdate(server_value))});
+}
+
+Values RoundBuilder::AtClient(Values values) {
+  for (Value& value : values) value = AtClient(value);
+  return values;
+}
+
+Values RoundBuilder::AtUpdate(Values values) {
+  for (Value& value : values) value = AtUpdate(value);
+  return values;
+}
+
+Values RoundBuilder::ForEachBatch(BatchLoopSpec loop) {
+  Round::BatchLoop& added = round_.loops.emplace_back();
+  BodyContract contract{TypesOf(loop.carry), TypesOf(loop.reads), TypesOf(loop.carry),
+                        loop.inputs_before_batch, std::move(loop.body)};
+  for (const Value value : loop.carry) added.carry.push_back(Store(AtClient(value)));
+  for (const Value value : loop.reads) added.reads.push_back(SlotOf(value));
+  for (auto& [name, type] : loop.tallies) {
+    if (absl::Status valid = type.Validate(); !valid.ok()) client().Fail(std::move(valid));
+    added.tallies.push_back(static_cast<int>(round_.tallies.size()));
+    round_.tallies.push_back({std::move(name), type});
+    contract.outputs.push_back(type);
+  }
+  added.build_body = std::move(contract);
+
+  Stage& after = stages_.emplace_back();
+  after.at_client = true;
+  Values carry;
+  for (const SlotId slot : added.carry) carry.push_back(Load(after, slot));
+  return carry;
+}
+
+Value RoundBuilder::Sum(Value client_value) {
+  if (client_value.dtype() == DType::kBool) {
+    return update().Fail(absl::InvalidArgumentError("cannot sum bools over clients"));
+  }
+  round_.sums.push_back({Store(AtClient(client_value)), NewSlot(client_value.type(), false)});
+  return Load(stages_[1], round_.sums.back().server);
+}
+
+void RoundBuilder::Tally(std::string name, Value client_value) {
+  round_.tallies.push_back({std::move(name), client_value.type(), SlotOf(client_value)});
+}
+
+void RoundBuilder::RequireFinite(Value client_value) { required_finite_.push_back(client_value); }
+
+absl::StatusOr<Round> RoundBuilder::Finish() {
+  Value finite;
+  for (const Value value : AtClient(required_finite_)) {
+    const Value own = Apply("is_finite", {Reshape(value, {})});
+    finite = finite ? Apply("and", {finite, own}) : own;
+  }
+  if (finite) round_.is_finite = Store(finite);
+
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    Stage& stage = stages_[i];
+    FL_ASSIGN_OR_RETURN(Graph graph, stage.builder.Finish(stage.written));
+    Round::Stage& finished = i == 0   ? round_.prepare
+                             : i == 1 ? round_.update
+                                      : round_.work.emplace_back();
+    finished = {std::move(graph), std::move(stage.reads), std::move(stage.writes)};
+  }
+  return std::move(round_);
+}
+
+RoundBuilder::Stage& RoundBuilder::StageOf(Value value) {
+  return *std::find_if(stages_.begin(), stages_.end(),
+                       [&](const Stage& stage) { return &stage.builder == value.builder; });
+}
+
+SlotId RoundBuilder::NewSlot(TensorType type, bool at_client) {
+  round_.slots.push_back({std::move(type), at_client});
+  return static_cast<SlotId>(round_.slots.size()) - 1;
+}
+
+Value RoundBuilder::Load(Stage& stage, SlotId slot) {
+  Value& value = stage.loaded[slot];
+  if (!value) {
+    value = stage.builder.Input(round_.slots[slot].type);
+    stage.reads.push_back(slot);
+    stage.slots[value.id] = slot;
+  }
+  return value;
+}
+
+SlotId RoundBuilder::Store(Value value) {
+  Stage& stage = StageOf(value);
+  stage.written.push_back(value);
+  return stage.writes.emplace_back(NewSlot(value.type(), stage.at_client));
+}
+
+SlotId RoundBuilder::SlotOf(Value value) {
+  Stage& stage = StageOf(value);
+  if (!stage.slots.contains(value.id)) stage.slots[value.id] = Store(value);
+  return stage.slots[value.id];
+}
+
+Value RoundBuilder::Import(Stage& stage, Value value) {
+  if (value.builder == &stage.builder) return value;
+  if (value.builder != &prepare() && StageOf(value).at_client != stage.at_client) {
+    return stage.builder.Fail(
+        absl::InternalError("only a sum can pass between the clients and the update stage"));
+  }
+  return Load(stage, SlotOf(value));
+}
+
+absl::StatusOr<Round> BuildFunctionRound(const Graph& function) {
+  RoundBuilder round;
+  Values arguments;
+  for (const ValueId id : function.inputs) {
+    arguments.push_back(round.Input(absl::StrCat(arguments.size()), function.types[id]));
+  }
+  const Values results = round.update().Inline(function, round.AtUpdate(arguments));
+  for (size_t i = 0; i < results.size(); ++i) round.Output(absl::StrCat(i), results[i]);
+  return round.Finish();
+}
+
+}  // namespace fedlane

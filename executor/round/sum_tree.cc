@@ -1,0 +1,117 @@
+#include "executor/round/sum_tree.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "executor/status_macros.h"
+
+namespace fedlane {
+
+PacketLayout::PacketLayout(const Round& round) : sum_offsets(round.sums.size()) {
+  for (const DType dtype : {DType::kFloat32, DType::kInt32}) {
+    for (size_t i = 0; i < round.sums.size(); ++i) {
+      const TensorType& type = round.slots[round.sums[i].client].type;
+      if (type.dtype != dtype) continue;
+      sum_offsets[i] = sum_bytes;
+      sum_bytes += AlignUp(type.bytes());
+    }
+    if (dtype == DType::kFloat32) float_bytes = sum_bytes;
+  }
+  for (const Round::Tally& tally : round.tallies) {
+    tally_offsets.push_back(tally_count);
+    tally_count += tally.type.elements();
+  }
+}
+
+SumTree::SumTree(int64_t ranks, PacketLayout layout, const cpu::Kernels& kernels)
+    : ranks_(ranks), layout_(std::move(layout)), kernels_(kernels) {}
+
+absl::StatusOr<std::unique_ptr<Packet>> SumTree::NewPacket() {
+  std::unique_ptr<Packet> packet;
+  {
+    const std::lock_guard lock(mutex_);
+    if (spare_.empty()) {
+      ++packets_allocated_;
+    } else {
+      packet = std::move(spare_.back());
+      spare_.pop_back();
+    }
+  }
+  if (packet == nullptr) {
+    packet = std::make_unique<Packet>();
+    FL_ASSIGN_OR_RETURN(packet->sums, Buffer::Allocate(layout_.sum_bytes));
+    // The padding after each sum is added too, so it must be zero. Any padding ends a line.
+    const auto clear_line_before = [&](int64_t end) {
+      if (end > 0) std::memset(packet->sums.data() + end - kAlignment, 0, kAlignment);
+    };
+    std::for_each(layout_.sum_offsets.begin(), layout_.sum_offsets.end(), clear_line_before);
+    clear_line_before(layout_.sum_bytes);
+  }
+  packet->tallies.assign(layout_.tally_count, 0);
+  return packet;
+}
+
+void SumTree::Recycle(std::unique_ptr<Packet> packet) {
+  const std::lock_guard lock(mutex_);
+  spare_.push_back(std::move(packet));
+}
+
+bool SumTree::IsFinite(const Packet& packet) const {
+  const auto finite = [&](cpu::ReduceOp op) {
+    float result = 0;
+    kernels_.reduce[static_cast<int>(op)](packet.sums.data(), 1,
+                                          layout_.float_bytes / kElementBytes, 1, &result);
+    return std::isfinite(result);
+  };
+  // One pass settles it, unless the sum overflows.
+  return finite(cpu::ReduceOp::kSum) ||
+         (finite(cpu::ReduceOp::kMax) && finite(cpu::ReduceOp::kMin));
+}
+
+void SumTree::Insert(int64_t rank, std::unique_ptr<Packet> packet) {
+  for (int level = 0; (int64_t{1} << level) < ranks_; ++level) {
+    const int64_t position = rank >> level;
+    if (((position ^ 1) << level) >= ranks_) continue;
+    std::unique_ptr<Packet> sibling;
+    {
+      const std::lock_guard lock(mutex_);
+      const auto found = waiting_.find({level, position ^ 1});
+      if (found == waiting_.end()) {
+        waiting_[{level, position}] = std::move(packet);
+        return;
+      }
+      sibling = std::move(found->second);
+      waiting_.erase(found);
+    }
+    packet = Add(std::move(packet), std::move(sibling));
+  }
+  total_ = std::move(packet);
+}
+
+absl::StatusOr<std::unique_ptr<Packet>> SumTree::TakeTotal() {
+  if (total_ == nullptr) {
+    FL_ASSIGN_OR_RETURN(total_, NewPacket());
+    std::memset(total_->sums.data(), 0, layout_.sum_bytes);
+  }
+  spare_.clear();
+  return std::move(total_);
+}
+
+// Addition commutes, so it does not matter which half came first.
+std::unique_ptr<Packet> SumTree::Add(std::unique_ptr<Packet> a, std::unique_ptr<Packet> b) {
+  if (a == nullptr || b == nullptr) return a == nullptr ? std::move(b) : std::move(a);
+  const auto add = [&](cpu::MapOp op, int64_t begin, int64_t end) {
+    const cpu::MapOperand terms[] = {{a->sums.data() + begin, false},
+                                     {b->sums.data() + begin, false}};
+    kernels_.map[static_cast<int>(op)](terms, a->sums.data() + begin,
+                                       (end - begin) / kElementBytes);
+  };
+  add(cpu::MapOp::kAdd, 0, layout_.float_bytes);
+  add(cpu::MapOp::kAddInt, layout_.float_bytes, layout_.sum_bytes);
+  for (int64_t i = 0; i < layout_.tally_count; ++i) a->tallies[i] += b->tallies[i];
+  Recycle(std::move(b));
+  return a;
+}
+
+}  // namespace fedlane

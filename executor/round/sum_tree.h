@@ -1,0 +1,77 @@
+#ifndef FEDLANE_EXECUTOR_ROUND_SUM_TREE_H_
+#define FEDLANE_EXECUTOR_ROUND_SUM_TREE_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cpu_dispatch/kernels.h"
+#include "executor/buffer.h"
+#include "executor/round/round.h"
+
+namespace fedlane {
+
+// What one client adds to a round's sums and tallies, or the total of several.
+struct Packet {
+  Buffer sums;
+  std::vector<double> tallies;
+};
+
+// Where each of a round's sums and tallies is in a packet. The float32 sums come first.
+struct PacketLayout {
+  explicit PacketLayout(const Round& round);
+
+  int64_t bytes() const { return sum_bytes + tally_count * int64_t{sizeof(double)}; }
+
+  std::vector<int64_t> sum_offsets;
+  int64_t float_bytes = 0;
+  int64_t sum_bytes = 0;
+  std::vector<int64_t> tally_offsets;
+  int64_t tally_count = 0;
+};
+
+// Adds packets in a binary tree over ranks, so that no bit of the total depends on the order in
+// which they arrive. Two halves are added as soon as both are there, so ranks that arrive roughly
+// in order keep few packets alive. Thread-safe.
+class SumTree {
+ public:
+  SumTree(int64_t ranks, PacketLayout layout, const cpu::Kernels& kernels);
+
+  const PacketLayout& layout() const { return layout_; }
+
+  // Its tallies are zero, and its sums are for the caller to overwrite.
+  absl::StatusOr<std::unique_ptr<Packet>> NewPacket();
+  void Recycle(std::unique_ptr<Packet> packet);
+  bool IsFinite(const Packet& packet) const;
+
+  // Once for each rank. Null stands for a client that is left out.
+  void Insert(int64_t rank, std::unique_ptr<Packet> packet);
+
+  // After every rank. Zeros if all were left out.
+  absl::StatusOr<std::unique_ptr<Packet>> TakeTotal();
+
+  // The most packets that were alive at once.
+  int64_t packets_allocated() const { return packets_allocated_; }
+
+ private:
+  std::unique_ptr<Packet> Add(std::unique_ptr<Packet> a, std::unique_ptr<Packet> b);
+
+  const int64_t ranks_;
+  const PacketLayout layout_;
+  const cpu::Kernels& kernels_;
+
+  std::mutex mutex_;
+  // Subtrees that wait for their siblings, by level and position.
+  std::map<std::pair<int, int64_t>, std::unique_ptr<Packet>> waiting_;
+  std::vector<std::unique_ptr<Packet>> spare_;
+  std::unique_ptr<Packet> total_;
+  int64_t packets_allocated_ = 0;
+};
+
+}  // namespace fedlane
+
+#endif  // FEDLANE_EXECUTOR_ROUND_SUM_TREE_H_

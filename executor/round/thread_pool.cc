@@ -1,0 +1,38 @@
+#include "executor/round/thread_pool.h"
+
+#include <oneapi/tbb/global_control.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include "cpu_dispatch/dispatch.h"
+
+namespace fedlane {
+
+struct ThreadPool::Arena {
+  explicit Arena(int threads)
+      : limit(tbb::global_control::max_allowed_parallelism, threads), arena(threads) {}
+
+  // Without it, oneTBB starts no more threads than there are CPUs.
+  tbb::global_control limit;
+  tbb::task_arena arena;
+};
+
+ThreadPool::ThreadPool(int threads) : threads_(threads), arena_(std::make_unique<Arena>(threads)) {}
+
+ThreadPool::~ThreadPool() = default;
+
+void ThreadPool::Run(int count, const std::function<void(int)>& task) {
+  // Set for each task, because oneTBB imposes the mode that its arena was created in.
+  const auto in_float_mode = [&](int index) {
+    const cpu::ScopedFloatMode mode;
+    task(index);
+  };
+  if (count == 1) {
+    in_float_mode(0);
+    return;
+  }
+  arena_->arena.execute(
+      [&] { tbb::parallel_for(0, count, in_float_mode, tbb::simple_partitioner()); });
+}
+
+}  // namespace fedlane
