@@ -1,0 +1,120 @@
+#include "algorithms/client_work/model_pass.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "executor/status_macros.h"
+
+namespace fedlane {
+namespace {
+
+// Everything that the loop passes from batch to batch, or only reads.
+struct LoopValues {
+  Weights weights;
+  Values metric_state;
+  Value examples;
+  // The sum of the objectives, which is finite if they all were.
+  Value objectives;
+  Values learner_carry;
+  Values learner_reads;
+
+  // Weights that stay put are read where the server has them, so they cost no copy.
+  struct Split {
+    std::vector<Value*> carry, reads;
+  };
+  Split SplitByUse(const ModelSignature& model, bool trains) {
+    Split split;
+    const auto add = [](std::vector<Value*>& list, Values& values) {
+      for (Value& value : values) list.push_back(&value);
+    };
+    add(trains ? split.carry : split.reads, weights.trainable);
+    for (int i = 0; i < std::ssize(weights.non_trainable); ++i) {
+      const bool updated = std::binary_search(model.updated.begin(), model.updated.end(), i);
+      (updated ? split.carry : split.reads).push_back(&weights.non_trainable[i]);
+    }
+    add(split.carry, metric_state);
+    add(split.carry, learner_carry);
+    add(split.reads, learner_reads);
+    split.carry.insert(split.carry.end(), {&examples, &objectives});
+    return split;
+  }
+};
+
+Values Collect(const std::vector<Value*>& places) {
+  Values values;
+  for (const Value* place : places) values.push_back(*place);
+  return values;
+}
+
+void Assign(const std::vector<Value*>& places, const Values& values) {
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = values[i];
+}
+
+// `values` gives the lengths of the lists; its own values belong to another graph.
+absl::StatusOr<Values> BuildBody(const ModelSignature& model, LoopValues values,
+                                 const Learner& learner, const BatchBody& body) {
+  const LoopValues::Split split = values.SplitByUse(model, bool{learner.learn});
+  Assign(split.carry, body.carry);
+  Assign(split.reads, body.reads);
+
+  const size_t expected =
+      1 + model.updated.size() + model.metric_state.size() + model.tallies.size();
+  FL_REQUIRE(body.step.outputs.size() == expected, "the model's step has ",
+             body.step.outputs.size(), " outputs, not ", expected);
+  ListReader<Value> outputs(
+      body.builder.Inline(body.step, Join({values.weights.trainable, values.weights.non_trainable,
+                                           values.metric_state, Values{body.key}, body.batch})));
+  FL_RETURN_IF_ERROR(body.builder.status());
+
+  const Value objective = outputs.Next();
+  for (const int index : model.updated) values.weights.non_trainable[index] = outputs.Next();
+  for (Value& state : values.metric_state) state = outputs.Next();
+  if (learner.learn) {
+    learner.learn(objective, values.learner_reads, values.learner_carry, values.weights.trainable);
+  }
+  const Value size = ScalarLike(values.examples, static_cast<double>(body.batch[0].shape()[0]));
+  values.examples = values.examples + size;
+  values.objectives = values.objectives + objective;
+  return Join({Collect(split.carry), outputs.Rest(), Values{size, ScalarLike(size, 1)}});
+}
+
+}  // namespace
+
+PassResult RunModelPass(PartContext& context, const Weights& start, Learner learner) {
+  RoundBuilder& round = context.round();
+  const ModelSignature& model = context.model();
+  const TensorType counter{DType::kInt32, {}};
+
+  LoopValues values{.weights = start,
+                    .examples = Fill(round.client(), counter, 0),
+                    .objectives = Fill(round.client(), {}, 0),
+                    .learner_carry = learner.carry,
+                    .learner_reads = learner.reads};
+  const std::vector<Variable> metric_state = VariablesLike("metric_state", model.metric_state);
+  for (const Variable& state : metric_state) {
+    values.metric_state.push_back(round.Input(state.name, state.type));
+  }
+  const LoopValues::Split split = values.SplitByUse(model, bool{learner.learn});
+
+  BatchLoopSpec loop{.carry = Collect(split.carry), .reads = Collect(split.reads)};
+  for (const Variable& tally : VariablesLike("tallies", model.tallies)) {
+    loop.tallies.emplace_back(tally.name, tally.type);
+  }
+  loop.tallies.emplace_back("num_examples", counter);
+  loop.tallies.emplace_back("num_batches", counter);
+  loop.inputs_before_batch =
+      model.trainable.size() + model.non_trainable.size() + model.metric_state.size() + 1;
+  loop.body = [model, values, learner = std::move(learner)](const BatchBody& body) {
+    return BuildBody(model, values, learner, body);
+  };
+  Assign(split.carry, round.ForEachBatch(std::move(loop)));
+
+  for (size_t i = 0; i < metric_state.size(); ++i) {
+    round.Tally(metric_state[i].name, values.metric_state[i]);
+  }
+  round.RequireFinite(values.objectives);
+  return {{round.AtClient(values.weights.trainable), round.AtClient(values.weights.non_trainable)},
+          Cast(values.examples, DType::kFloat32)};
+}
+
+}  // namespace fedlane

@@ -1,0 +1,62 @@
+// The server's optimizer takes the aggregated delta as its gradient (Reddi et al., "Adaptive
+// Federated Optimization", 2021). Non-trainable weights, such as batch-norm statistics, bypass it
+// and move by their delta. A step that would leave anything not finite is not taken.
+#include "algorithms/parts.h"
+#include "executor/status_macros.h"
+
+namespace fedlane {
+namespace {
+
+Value Subtract(Value weight, Value delta) {
+  if (weight.dtype() == DType::kFloat32) return weight - delta;
+  const Value whole = Cast(Apply("round", {delta}), DType::kInt32);
+  return Cast(Cast(weight, DType::kInt32) - whole, weight.dtype());
+}
+
+// One element that is not finite spoils the total.
+Value AllFinite(GraphBuilder& builder, const Values& values) {
+  Value total = Fill(builder, {}, 0);
+  for (const Value value : values) {
+    if (value.dtype() == DType::kFloat32) total = total + Total(value);
+  }
+  return Apply("is_finite", {total});
+}
+
+}  // namespace
+
+absl::StatusOr<Weights> ApplyOptimizer(PartContext& context, const Weights& global,
+                                       const Values& deltas) {
+  FL_RETURN_IF_ERROR(CheckPart(context.spec(), {}, 1));
+  RoundBuilder& round = context.round();
+  const ModelSignature& model = context.model();
+  FL_REQUIRE(deltas.size() == model.trainable.size() + model.updated.size(),
+             "the clients send no update for the server's optimizer");
+  FL_ASSIGN_OR_RETURN(const Optimizer optimizer,
+                      MakeOptimizer(context.spec().children[0], model.trainable));
+
+  ListReader<Value> delta_list(deltas);
+  const Values hyperparameters = round.AtUpdate(context.ReadState(optimizer.hyperparameters));
+  const Values old_slots = round.AtUpdate(context.ReadState(optimizer.slots));
+  Values slots = old_slots;
+  Weights next{round.AtUpdate(global.trainable), global.non_trainable};
+  optimizer.step(hyperparameters, delta_list.Next(model.trainable.size()), slots, next.trainable);
+  const Values other_deltas = delta_list.Rest();
+
+  const Value finite = AllFinite(round.update(), Join({next.trainable, slots, other_deltas}));
+  const auto if_finite = [&](Value value, Value old) {
+    return Select(finite, value, round.AtUpdate(old));
+  };
+  for (size_t i = 0; i < slots.size(); ++i) slots[i] = if_finite(slots[i], old_slots[i]);
+  for (size_t i = 0; i < next.trainable.size(); ++i) {
+    next.trainable[i] = if_finite(next.trainable[i], global.trainable[i]);
+  }
+  for (size_t i = 0; i < model.updated.size(); ++i) {
+    Value& weight = next.non_trainable[model.updated[i]];
+    weight = if_finite(Subtract(round.AtUpdate(weight), other_deltas[i]), weight);
+  }
+  context.WriteState(optimizer.slots, slots);
+  context.Measure("update_non_finite", 1 - Cast(finite, DType::kInt32));
+  return next;
+}
+
+}  // namespace fedlane
