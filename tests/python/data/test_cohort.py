@@ -131,6 +131,7 @@ def test_elements_that_are_batches_already_need_a_spec_that_says_so():
         (batched(X * 1j), None, "x holds complex128"),
         (batched(np.ma.masked_equal(X, 1)), None, "x has masked values"),
         (batched([[1], [1, 2]] * 3), None, "x is ragged"),
+        (batched().repeat(10**9).unbatch().batch(5).map(lambda x, y: (x, y[::-1])), None, "limit"),
         (batched().repeat(), None, "for ever.* take"),
         (types.SimpleNamespace(cardinality=lambda: -1, __getitem__=None), None, "for ever.* take"),
     ],
@@ -171,7 +172,7 @@ def test_an_iterable_is_read_anew_and_each_batch_copied_at_once():
 
 
 def test_a_source_of_unknown_length_has_a_cap_that_a_list_has_not(monkeypatch):
-    with pytest.raises(DataError, match=r"client 0: .* 100,000 batches or 1 GiB.* take"):
+    with pytest.raises(DataError, match=r"client 0: .* 20,000 batches or 1 GiB.* take"):
         read_cohort([itertools.repeat((X, Y))])
     monkeypatch.setattr(iterables, "MAX_BYTES", 10 * (X.nbytes + Y.nbytes))
     with pytest.raises(DataError, match="not ended after 10 batches"):

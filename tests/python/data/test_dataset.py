@@ -123,6 +123,7 @@ def test_many_datasets_concatenate_one_by_one():
     [
         (lambda: Dataset.from_tensor_slices(([1, 2], [1])), r"x has shape \(2,\), y .* \(1,\)"),
         (lambda: Dataset.from_tensor_slices(3), r"shape \(\)"),
+        (lambda: Dataset.from_tensor_slices(TensorSpec((2, 2))), "make it a dense array"),
         (lambda: Dataset.from_tensor_slices({}), "holds no array"),
         (lambda: Dataset.from_batches(numbered(2).batch(1).repeat()), "take"),
         (lambda: Dataset.from_batches([([1], [1]), {"x": [1], "y": [1]}]), "differ in structure"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,12 +42,19 @@ def copy_array(value: Any) -> Array:
         for i, row in enumerate(value):
             array[i] = copy_array(row)
         return array
-    return copy.deepcopy(array) if array.dtype.hasobject else array
+    if not array.dtype.hasobject:
+        return array
+    if array.ndim == 0 and len(getattr(value, "shape", ())) > 0:
+        raise DataError(f"NumPy cannot read a {type(value).__name__}; make it a dense array")
+    return copy.deepcopy(array)
 
 
 def join(arrays: Sequence[Array], *, stack: bool) -> Array:
     """Stacks or concatenates along the first axis, and keeps masks."""
-    library: Any = np.ma if np.ma.MaskedArray in set(map(type, arrays)) else np
+    library: Any = np if set(map(type, arrays)) == {np.ndarray} else np.ma
+    if stack and library is np and not arrays[0].dtype.hasobject:
+        # Several times as fast as `np.stack` on small rows.
+        return np.array(arrays)
     joined: Array = library.stack(arrays) if stack else library.concatenate(arrays)
     return joined
 
@@ -60,11 +68,9 @@ def worker_dtype(column: Array, wanted: np.dtype[Any] | None, name: str) -> np.d
     if wanted.kind not in "biu":
         return FLOAT32
     if wanted.kind == "b":
-        _require_whole(column, 0, 1, "bool", name)
+        _require_whole(column, BOOL, name)
         return BOOL
-    limits = np.iinfo(wanted if np.can_cast(wanted, INT32) else INT32)
-    if not np.can_cast(column.dtype, limits.dtype):
-        _require_whole(column, limits.min, limits.max, str(limits.dtype), name)
+    _require_whole(column, wanted if np.can_cast(wanted, INT32) else INT32, name)
     return UINT8 if UINT8 in (column.dtype, wanted) else INT32
 
 
@@ -100,19 +106,25 @@ def _require_numbers(column: Array, name: str) -> None:
     )
 
 
-def _require_whole(column: Array, low: int, high: int, dtype: str, name: str) -> None:
-    if column.size == 0 or column.dtype.kind == "b":
+def _require_whole(column: Array, dtype: np.dtype[Any], name: str) -> None:
+    if column.size == 0 or np.can_cast(column.dtype, dtype):
         return
     if column.dtype.kind not in "iu":
         broken = ~np.isfinite(column) | (column != np.floor(column))
         if broken.any():
             raise DataError(
                 f"{name} has the value {column[broken][0]}, which is not a whole number, "
-                f"but input_spec asks for {'bools' if dtype == 'bool' else 'integers'}"
+                f"but input_spec asks for {'bools' if dtype == BOOL else 'integers'}"
             )
+    low, high = _range_of(dtype)
     for value in int(column.min()), int(column.max()):
         if not low <= value <= high:
             raise DataError(
                 f"{name} has the value {value}, which does not fit {dtype}; "
                 "renumber it, or make it a float"
             )
+
+
+@functools.cache
+def _range_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)

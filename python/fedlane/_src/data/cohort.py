@@ -16,7 +16,7 @@ from fedlane._src.data.dataset import Dataset
 from fedlane._src.data.elements import Element, describe_shapes, is_array
 from fedlane._src.data.input_spec import InputSpec, normalize_input_spec
 from fedlane._src.data.keys import KEY_MASK, client_key, fold_key
-from fedlane._src.data.node import INFINITE, Node
+from fedlane._src.data.node import INFINITE, UNKNOWN, Node
 from fedlane._src.data.packing import PackedClient, pack
 from fedlane._src.runtime.job import PackedCohort
 from fedlane._src.specs import TensorType
@@ -142,7 +142,12 @@ class _ClientReader:
     def _run_in_python(self, node: Node, position: int) -> Node:
         (own_key,) = struct.unpack_from("<Q", self.client_keys, 8 * position)
         key = fold_key(self.round_key, own_key)
-        length = node.count if 0 <= node.count <= iterables.MAX_BATCHES else None
+        length = None if node.count == UNKNOWN else node.count
+        if node.repeats and node.count > iterables.MAX_BATCHES:
+            raise DataError(
+                f"Python has to write out this dataset's {node.count:,} repeated batches, and the "
+                f"limit is {iterables.MAX_BATCHES:,}; repeat less, or map and filter before batch"
+            )
         name = self.describe(position)
         return iterables.read_elements(lambda: node.elements(key), length, name, self.watch)
 

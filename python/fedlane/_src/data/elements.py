@@ -92,6 +92,13 @@ def to_value(element: Element) -> Any:
     ]
     if structure is _flat_tuple(len(values)):
         return tuple(values)
+    kind: Any = structure.kind
+    if kind is dict or kind is OrderedDict:
+        flat, keys = _flat_mapping(kind, structure.keys)
+        if structure is flat:
+            mapping = kind.fromkeys(structure.keys)
+            mapping.update(zip(keys, values, strict=True))
+            return mapping
     return structure.unflatten(values)
 
 

@@ -20,11 +20,11 @@ from fedlane._src.data.stored import Stored, store
 from fedlane.errors import DataError, FedlaneWarning
 
 # What is read from a source that does not say how long it is.
-MAX_BATCHES = 100_000
+MAX_BATCHES = 20_000
 MAX_BYTES = 2**30
 # A warning names a source that gives no batch, or has no known end, for this long.
 STALL_SECONDS = 5.0
-UNENDING_SECONDS = 30.0
+UNENDING_SECONDS = 15.0
 
 ENDLESS = "the data repeats for ever; bound it with take(n), or give repeat a count"
 NOT_BATCHED = "If these are single examples, the data is not batched: call batch(n) on it"
