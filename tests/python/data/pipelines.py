@@ -49,8 +49,9 @@ def random_case(seed, depth=0):
 
 
 def _shuffle(case, rng, depth):
-    size = rng.choice([1, 3, 100])
-    case.dataset = case.dataset.shuffle(size, rng.randint(0, 9), reshuffle_each_iteration=False)
+    size = rng.choice([1, 1, 3, 100])
+    # A buffer of one keeps the order, yet later steps must treat it as a shuffle that varies.
+    case.dataset = case.dataset.shuffle(size, rng.randint(0, 9), reshuffle_each_iteration=size == 1)
     # The order is the dataset's to choose, as long as a buffer of that size could have given it.
     order, waiting = numbers(case.dataset), list(case.expected)
     for element in order:
