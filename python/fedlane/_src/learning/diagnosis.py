@@ -114,9 +114,11 @@ def _guess_types(failed: BatchType, model: Model) -> Iterator[tuple[TensorType, 
     for width in (None, *widths):
         for i in inputs:
             rows, *rest = types[i].shape
-            shape = (rows, math.prod(rest)) if width is None else (rows, *rest[:-1], width)
-            if shape != types[i].shape:
-                yield (*types[:i], TensorType(types[i].dtype, shape), *types[i + 1 :])
+            # Flattened; or with the width of some weight as its last axis, or as its only one.
+            tails = [(math.prod(rest),)] if width is None else [(*rest[:-1], width), (width,)]
+            for tail in dict.fromkeys(tails):
+                if list(tail) != rest:
+                    yield (*types[:i], TensorType(types[i].dtype, (rows, *tail)), *types[i + 1 :])
 
 
 def _describe_difference(failed: BatchType, good_types: Sequence[TensorType]) -> str:

@@ -20,7 +20,8 @@ def call_traced(function: Callable[..., Any], *args: Any) -> Any:
     if is_tracing():
         return function(*nesting.unflatten(map(current_trace().lift, leaves)))
     arrays = [np.asarray(leaf) if isinstance(leaf, list) else leaf for leaf in leaves]
-    return evaluate(function, *nesting.unflatten(arrays), seed=secrets.randbits(64))
+    result = evaluate(function, *nesting.unflatten(arrays), seed=secrets.randbits(64))
+    return structure.map_leaves(lambda array: array if array.ndim else array[()], result)
 
 
 def _is_literal(value: Any) -> bool:

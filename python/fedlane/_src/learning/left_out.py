@@ -34,7 +34,7 @@ def describe_trouble(
         sentences.append(f"{what} not finite: {_name_clients(non_finite, cohort)}.")
         sentences.append(_likely_cause(layout, inputs, is_training, nobody_kept))
     if update_refused:
-        reason = "No client was kept" if nobody_kept else "The clients' mean update is not finite"
+        reason = "No client was kept" if nobody_kept else "The server's step is not finite"
         sentences.append(f"{reason}, so the weights are unchanged.")
     return " ".join(sentences)
 

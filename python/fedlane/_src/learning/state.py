@@ -51,7 +51,7 @@ class PartLayout:
             for name, array in first_state.items()
             if name.startswith(f"{slot}/")
         }
-        self._template = nest_names(list(self._types)).get(slot, ())
+        self._template = _nest_names(list(self._types)).get(slot, ())
 
     def read(self, state: Any, into: dict[str, Array]) -> None:
         """Checks this part's state, and adds its arrays to `into` under their names."""
@@ -75,7 +75,7 @@ class PartLayout:
         return _fill(self._template, changed, kept)
 
 
-def nest_names(names: list[str]) -> OrderedDict[str, Any]:
+def _nest_names(names: list[str]) -> OrderedDict[str, Any]:
     """Arranges paths as nested OrderedDicts, with lists for numbered keys, and paths as leaves."""
     root: OrderedDict[str, Any] = OrderedDict()
     for name in names:

@@ -16,6 +16,7 @@ from fedlane._src.learning.model import Model
 from fedlane._src.learning.parts import Parts
 from fedlane._src.learning.step import Step, StepOutputs, model_signature, trace_step
 from fedlane._src.learning.warn import warn
+from fedlane._src.runtime.forks import claim_process
 from fedlane._src.runtime.job import Cached
 from fedlane.errors import ModelError
 
@@ -53,6 +54,8 @@ class StepCache:
 
     def for_cohort(self, cohort: Cohort) -> Traced:
         diagnosis.require_one_level_of_batching(cohort)
+        # A fork may have copied the lock while another thread held it.
+        claim_process()
         with self._lock:
             try:
                 steps = [self._step(batch_type, cohort) for batch_type in cohort.batch_types]

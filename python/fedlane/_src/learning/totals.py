@@ -80,6 +80,7 @@ def _add_nested(earlier: Any, later: Any) -> Any:
     first, first_nesting = structure.flatten(earlier)
     second, nesting = structure.flatten(later)
     shapes = [list(map(np.shape, leaves)) for leaves in (first, second)]
-    if first_nesting.paths() != nesting.paths() or shapes[0] != shapes[1]:
+    is_alike = first_nesting == nesting or first_nesting.paths() == nesting.paths()
+    if not is_alike or shapes[0] != shapes[1]:
         raise foreign_state_error("its running totals are not those of this model's metrics.")
     return nesting.unflatten(a + b for a, b in zip(first, second, strict=True))

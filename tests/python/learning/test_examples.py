@@ -1,0 +1,27 @@
+"""The examples and the manual's code run as they stand."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+
+
+def test_fashion_mnist_reaches_the_accuracy_of_a_plain_pytorch_loop():
+    run = subprocess.run(
+        [sys.executable, ROOT / "examples/fashion_mnist.py"], capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    assert "50/50" in run.stderr
+    accuracy = re.search(r"Test accuracy: ([\d.]+)% on 10,000 images, after 50 rounds", run.stdout)
+    assert float(accuracy[1]) >= 84.5
+
+
+def test_the_manuals_code_runs():
+    names = {}
+    manual = (ROOT / "docs/learning.md").read_text()
+    for block in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(block, names)
+    assert names["result"]["sparse_categorical_accuracy"] > 0.9
+    assert names["recall"] > 0.9

@@ -1,0 +1,210 @@
+"""Losses against Keras's formulas in float64."""
+
+import numpy as np
+import pytest
+
+import fedlane as fl
+from fedlane.errors import DataError, FedlaneWarning, ModelError
+from fedlane.learning import losses, models
+from learning import small
+from learning.reference import log_softmax
+
+rng = np.random.default_rng(0)
+Z = rng.normal(0, 2, (6, 5))
+LOG_P = log_softmax(Z)
+LABELS = np.array([0, 4, 2, 2, 1, 3])
+ONE_HOT = np.eye(5)[LABELS]
+SIGMOID = 1 / (1 + np.exp(-Z))
+TARGETS = rng.uniform(size=(6, 5))
+WEIGHTS = np.array([0.5, 2, 0, 1, 3, 0.25])
+ERRORS = np.abs(Z - TARGETS)
+CROSS_ENTROPY = -(ONE_HOT * LOG_P).sum(1)
+SMOOTHED = -((0.8 * ONE_HOT + 0.04) * LOG_P).sum(1)
+
+
+def binary(y):
+    return -(y * np.log(SIGMOID) + (1 - y) * np.log(1 - SIGMOID)).mean(1)
+
+
+def assert_close(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
+
+
+Sparse, Categorical = losses.SparseCategoricalCrossentropy, losses.CategoricalCrossentropy
+LOGITS, SMOOTH = {"from_logits": True}, {"label_smoothing": 0.2}
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "y_true", "y_pred", "expected"),
+    [
+        (Sparse, LOGITS, LABELS, Z, CROSS_ENTROPY),
+        (Sparse, {}, LABELS[:, None] * 1.0, 3 * np.exp(LOG_P), CROSS_ENTROPY),
+        (Sparse, LOGITS | {"axis": 0}, LABELS, Z.T, CROSS_ENTROPY),
+        (Sparse, LOGITS | SMOOTH, LABELS, Z, SMOOTHED),
+        (Sparse, SMOOTH, LABELS, np.exp(LOG_P), SMOOTHED),
+        (Categorical, LOGITS, ONE_HOT, Z, CROSS_ENTROPY),
+        (Categorical, SMOOTH, ONE_HOT, np.exp(LOG_P), SMOOTHED),
+        (Categorical, LOGITS | {"axis": 0}, ONE_HOT.T, Z.T, CROSS_ENTROPY),
+        (losses.BinaryCrossentropy, LOGITS, TARGETS, Z, binary(TARGETS)),
+        (losses.BinaryCrossentropy, SMOOTH, ONE_HOT > 0, SIGMOID, binary(0.8 * ONE_HOT + 0.1)),
+        (losses.MeanSquaredError, {}, TARGETS, Z, (ERRORS**2).mean(1)),
+        (losses.MeanSquaredError, {}, TARGETS[:, 0], Z[:, :1], ERRORS[:, 0] ** 2),
+        (losses.MeanAbsoluteError, {}, TARGETS, Z, ERRORS.mean(1)),
+        (losses.MeanAbsoluteError, {}, TARGETS[:, :1], Z[:, 0], ERRORS[:, 0]),
+        (
+            losses.Huber,
+            {"delta": 1.5},
+            TARGETS,
+            Z,
+            np.where(ERRORS <= 1.5, ERRORS**2 / 2, 1.5 * ERRORS - 1.5**2 / 2).mean(1),
+        ),
+    ],
+)
+def test_formula_and_reductions(kind, options, y_true, y_pred, expected):
+    def loss(weights=None, **reduction):
+        return kind(**options, **reduction)(y_true, y_pred, weights)
+
+    assert_close(loss(reduction="none"), expected)
+    assert_close(loss(), expected.mean())
+    assert_close(loss(2.0), 2 * expected.mean())
+    assert_close(loss(WEIGHTS), (WEIGHTS * expected).mean())
+    assert_close(loss(WEIGHTS[:, None], reduction="sum"), WEIGHTS @ expected)
+    assert_close(
+        loss(WEIGHTS, reduction="mean_with_sample_weight"), WEIGHTS @ expected / WEIGHTS.sum()
+    )
+
+
+def test_sequences_take_a_weight_for_each_example_or_each_step():
+    loss, expected = Sparse(from_logits=True), CROSS_ENTROPY.reshape(2, 3)
+    sequences = LABELS.reshape(2, 3), Z.reshape(2, 3, 5)
+    assert_close(loss(*sequences, WEIGHTS[:2]), (expected * WEIGHTS[:2, None]).mean())
+    assert_close(loss(*sequences, WEIGHTS.reshape(2, 3)), (CROSS_ENTROPY * WEIGHTS).mean())
+
+
+def test_ignored_labels_leave_the_sum_and_the_divisor():
+    loss, kept = Sparse(from_logits=True, ignore_class=-1), LABELS != 2
+    labels = np.where(kept, LABELS, -1)
+    assert_close(loss(labels, Z), CROSS_ENTROPY[kept].mean())
+    assert_close(loss(labels, Z, WEIGHTS), (CROSS_ENTROPY * WEIGHTS)[kept].mean())
+    assert loss(np.full(6, -1), Z) == 0
+
+
+def test_probabilities_are_clipped():
+    assert_close(Sparse()([1], [[1.0, 0.0]]), -np.log(1e-7))
+    assert_close(losses.BinaryCrossentropy()([1], [0.0]), -np.log(1e-7))
+
+
+def bias_model(bias, activation, loss):
+    return models.FunctionalModel(([bias], []), lambda w, x, _: activation(x + w[0][0]), loss)
+
+
+@pytest.mark.parametrize(
+    ("loss", "activation", "bias", "label", "gradient"),
+    [
+        (Sparse(), fl.ops.softmax, [40.0, 0.0], [1], [1, -1]),
+        (Categorical(), fl.ops.softmax, [40.0, 0.0], [[0, 1]], [1, -1]),
+        (losses.BinaryCrossentropy(), fl.ops.sigmoid, [40.0], [0], [1]),
+        (losses.BinaryCrossentropy(), lambda z: fl.ops.sigmoid(z).reshape(-1), [40.0], [0], [1]),
+    ],
+)
+def test_logits_are_recovered_from_the_activation(loss, activation, bias, label, gradient):
+    model = bias_model(np.array(bias), activation, loss)
+    weights, metrics = small.train_once(model, [[(np.zeros((1, 1)), np.array(label))]], rate=1.0)
+    assert_close(metrics["loss"], 40)
+    assert_close(bias - weights.trainable[0], gradient)
+
+
+@pytest.mark.parametrize(
+    ("loss", "bias", "label", "gradient"),
+    [
+        (losses.BinaryCrossentropy(from_logits=True), 0.0, 1.0, -0.5),
+        (losses.Huber(), 1.0, 0.0, 1.0),
+        (losses.Huber(), 0.0, 0.0, 0.0),
+        (losses.Huber(0.5), -3.0, 0.0, -0.5),
+    ],
+)
+def test_gradients_where_the_formula_changes(loss, bias, label, gradient):
+    cohort = [[(np.zeros((1, 2)), np.array([label]))]]
+    weights, _ = small.train_once(small.linear(loss, bias=bias), cohort, rate=1.0)
+    assert_close(bias - weights.trainable[1], gradient)
+
+
+@pytest.mark.parametrize(
+    ("loss", "activation"),
+    [(Sparse(True), fl.ops.softmax), (losses.BinaryCrossentropy(True), fl.ops.sigmoid)],
+)
+def test_probabilities_declared_as_logits_warn(loss, activation):
+    with pytest.warns(FedlaneWarning, match=f"comes from {activation.__name__}") as caught:
+        small.train_once(bias_model(np.zeros(1), activation, loss), [[(Z[:, :1], 0 * LABELS)]])
+    assert caught[0].filename == small.__file__
+
+
+def test_a_subclass_gets_weighting_and_reduction():
+    class Cubic(losses.Loss):
+        def call(self, y_true, y_pred):
+            return fl.ops.abs(y_pred - y_true) ** 3
+
+    assert Cubic().name == "cubic"
+    assert_close(Cubic()(TARGETS, Z, WEIGHTS), (ERRORS**3 * WEIGHTS[:, None]).mean())
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda output, label: (output[:, 0] - label) ** 2,
+        lambda output, label: (output - label) ** 2,
+        lambda output, label, sample_weight: ((output - label) ** 2 * sample_weight).mean(),
+        lambda output, label, *, sample_weight=None: (output[:, 0] - label) ** 2 * sample_weight,
+        lambda output, label, sample_weight=None: (output - label) ** 2,
+        lambda output, label, w: w * label * label + w * output * (output - 2 * label),
+    ],
+)
+@pytest.mark.parametrize("label_shape", [(6,), (6, 1)])
+def test_a_function_weights_each_example_once(loss, label_shape):
+    batch = Z[:, :1], TARGETS[:, 0].reshape(label_shape), WEIGHTS
+    expected = (ERRORS[:, 0] ** 2 * WEIGHTS).mean()
+    assert_close(small.evaluate(small.echo(loss), [[batch]])["loss"], expected)
+    assert_close(small.echo(loss).loss(*batch), expected)
+
+
+def test_a_pairwise_loss_broadcasts_as_written():
+    def loss(output, label):
+        return ((output - output[:, 0]) - (label[:, None] - label)) ** 2
+
+    gap = Z[:, 0] - TARGETS[:, 0]
+    assert_close(small.echo(loss).loss(Z[:, :1], TARGETS[:, 0]), ((gap[:, None] - gap) ** 2).mean())
+
+
+def test_a_loss_that_spreads_labels_of_either_shape_is_refused():
+    model = small.echo(lambda output, label: (output - label).sum() + (output[:, 0] - label).sum())
+    with pytest.raises(ModelError, match="broadcasts each example against all the others"):
+        small.evaluate(model, [[(Z[:, :1], TARGETS[:, 0])]])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda output, label: ((output - label) ** 2).mean(),
+        lambda output, label, sample_weight=None: ((output - label) ** 2).mean(),
+    ],
+)
+def test_sample_weights_are_never_dropped(loss):
+    with pytest.raises(ModelError, match=r"has sample weights, but the loss .* does not use them"):
+        small.evaluate(small.echo(loss), [[(Z, TARGETS, WEIGHTS)]])
+
+
+@pytest.mark.parametrize(
+    ("loss", "fields", "message"),
+    [
+        (Sparse(), (ONE_HOT,), r"y has shape \(6, 5\).* need labels of shape \(6,\).*one-hot"),
+        (Categorical(), (LABELS,), r"y has shape \(6,\).* have shape \(6, 5\).*Sparse"),
+        (losses.MeanSquaredError(), (Z[:, :1],), r"y has shape \(6, 1\).* have shape \(6, 5\)"),
+        (Sparse(), (LABELS, TARGETS), r"weight has shape \(6, 5\).* have shape \(6,\)"),
+        (losses.BinaryCrossentropy(), (ONE_HOT * 2 - 1,), "binary label -1"),
+        (losses.BinaryCrossentropy(), (ONE_HOT * 2,), "binary label 2"),
+    ],
+)
+def test_labels_that_do_not_fit_are_named(loss, fields, message):
+    with pytest.raises(DataError, match=f"client 'ann'.*{message}"):
+        small.evaluate(small.echo(loss), {"ann": [(SIGMOID, *fields)]})
