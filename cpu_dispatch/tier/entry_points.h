@@ -8,7 +8,7 @@
 
 namespace fedlane::cpu::FEDLANE_TIER {
 
-inline constexpr int64_t kMatmulScratchBytes = 640 << 10;
+inline constexpr int64_t kMatmulScratchBytes = 768 << 10;
 void MultiplyMatrices(const Matmul& product);
 
 template <ReduceOp kOp>

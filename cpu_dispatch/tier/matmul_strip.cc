@@ -39,11 +39,13 @@ class Tile {
                 FEDLANE_INLINE_LAMBDA { hn::Store(sum, kFloats, sums + r * kWidth + v * kLanes); });
   }
 
-  HWY_INLINE void Accumulate(const Strip& strip, const float* b) {
+  // Meanwhile prefetches `lookahead` elements beyond those of the given operand.
+  template <Ahead kAhead>
+  HWY_INLINE void Accumulate(const Strip& strip, const float* b, int64_t lookahead = 0) {
     // Each pointer into a serves three rows, which x86 can address from one stride.
     constexpr int kPointers = DivideUp(kRows, 3);
     const int64_t a_row_stride = strip.a.row_stride, a_step = strip.a.column_stride;
-    const int64_t b_step = strip.b_row_stride, lookahead = strip.b_lookahead;
+    const int64_t b_step = strip.b_row_stride;
     const float* a[kPointers];
     FEDLANE_UNROLL
     for (int i = 0; i < kPointers; ++i) a[i] = strip.a.data + 3 * i * a_row_stride;
@@ -52,8 +54,10 @@ class Tile {
       Floats b_row[kVectors];
       FEDLANE_UNROLL
       for (int v = 0; v < kVectors; ++v) b_row[v] = hn::LoadU(kFloats, b + Offset(v));
-      FEDLANE_UNROLL
-      for (int j = 0; j < kWidth; j += kLineFloats) Prefetch(b, lookahead + j);
+      if constexpr (kAhead == Ahead::kB) {
+        FEDLANE_UNROLL
+        for (int j = 0; j < kWidth; j += kLineFloats) Prefetch(b, lookahead + j);
+      }
       FEDLANE_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Floats a_element = Splat(a[r / 3][r % 3 * a_row_stride]);
@@ -66,9 +70,21 @@ class Tile {
       KeepInRegister(b);
       FEDLANE_UNROLL
       for (const float*& pointer : a) {
+        if constexpr (kAhead == Ahead::kA) Prefetch(pointer, lookahead);
         pointer += a_step;
         KeepInRegister(pointer);
       }
+    }
+  }
+
+  // Fetches the next strip's part of c, which no hardware prefetcher would foresee.
+  HWY_INLINE void PrefetchBelow(const Strip& strip, int64_t column) const {
+    int64_t offset = kRows * strip.c_row_stride + column;
+    FEDLANE_UNROLL
+    for (int r = 0; r < kRows; ++r, offset += strip.c_row_stride) {
+      KeepInRegister(offset);
+      FEDLANE_UNROLL
+      for (int j = 0; j < kWidth; j += kLineFloats) Prefetch(strip.c, offset + j);
     }
   }
 
@@ -91,6 +107,14 @@ class Tile {
     }
     ForEachAt(strip.c + column, stride,
               [&](Floats& sum, float* c) FEDLANE_INLINE_LAMBDA { StoreUpTo(sum, c, count); });
+  }
+
+  HWY_INLINE void AddInPlace(const Strip& strip, int64_t column) {
+    const Floats scale = Splat(strip.scale);
+    ForEachAt(strip.c + column, strip.c_row_stride,
+              [&](Floats& sum, float* c) FEDLANE_INLINE_LAMBDA {
+                hn::StoreU(hn::MulAdd(scale, sum, hn::LoadU(kFloats, c)), kFloats, c);
+              });
   }
 
  private:
@@ -119,14 +143,43 @@ class Tile {
   Floats sums_[kRows][kVectors];
 };
 
+// Whether this is c += scale a b in one pass, with a's columns contiguous: a step of descent.
+HWY_INLINE bool IsUpdate(const Strip& strip) {
+  return strip.ahead == Ahead::kNeither && strip.addend == strip.c && strip.a.row_stride == 1 &&
+         strip.resume == nullptr && strip.suspend == nullptr && strip.bias == nullptr &&
+         !strip.relu;
+}
+
 template <int kRows, int kVectors>
 void MultiplyStrip(const Strip& strip) {
   constexpr int kWidth = kVectors * kLanes;
   const float* b = strip.b;
-  for (int64_t column = 0; column < strip.columns; column += kWidth, b += strip.b_panel_stride) {
+  int64_t column = 0;
+  // An update's k is a batch, so short that the general loop's decisions would slow each tile.
+  if (strip.columns >= kWidth && IsUpdate(strip)) {
+    Strip update = strip;
+    update.a.row_stride = 1;
+    for (; column + kWidth <= update.columns; column += kWidth, b += update.b_panel_stride) {
+      Tile<kRows, kVectors> tile(kWidth);
+      tile.Start(nullptr);
+      tile.PrefetchBelow(update, column);
+      tile.template Accumulate<Ahead::kNeither>(update, b);
+      tile.AddInPlace(update, column);
+    }
+  }
+  for (; column < strip.columns; column += kWidth, b += strip.b_panel_stride) {
     Tile<kRows, kVectors> tile(strip.columns - column);
     tile.Start(strip.resume == nullptr ? nullptr : strip.resume + column * kRows);
-    tile.Accumulate(strip, b);
+    if (strip.suspend == nullptr && strip.c_row_stride > kWidth) tile.PrefetchBelow(strip, column);
+    if (strip.ahead == Ahead::kB) {
+      tile.template Accumulate<Ahead::kB>(strip, b, strip.depth * strip.b_row_stride);
+    } else if (strip.ahead == Ahead::kA) {
+      // Successive tiles take turns over the rows that share a pointer.
+      const int64_t rows = kRows + column / kWidth % 3;
+      tile.template Accumulate<Ahead::kA>(strip, b, rows * strip.a.row_stride);
+    } else {
+      tile.template Accumulate<Ahead::kNeither>(strip, b);
+    }
     if (strip.suspend != nullptr) {
       tile.Suspend(strip.suspend + column * kRows);
     } else if (kVectors == 1 && strip.columns < kLanes) {

@@ -18,6 +18,9 @@ constexpr int MaxTileRows(int vectors) {
   return Smaller(kMaxTileRows, (kRegisters - vectors - 1) / vectors);
 }
 
+// What to prefetch during the arithmetic: a's next strip, or b's next block of k.
+enum class Ahead { kNeither, kA, kB };
+
 // One tile's rows, across one or more panels of b, each one tile wide, over one block of k.
 //
 // If `columns` is no multiple of kLanes, the last vector moves left and overlaps the one before it,
@@ -31,8 +34,7 @@ struct Strip {
   const float* b;
   int64_t b_row_stride;
   int64_t b_panel_stride;
-  // From an element of b to one that is needed later, and worth fetching meanwhile.
-  int64_t b_lookahead;
+  Ahead ahead;
 
   // Unfinished sums, tile after tile. They start from zero if `resume` is null, and go through the
   // epilogue to c if `suspend` is.

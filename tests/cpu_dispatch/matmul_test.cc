@@ -134,14 +134,32 @@ TEST_P(MatmulTest, BlocksOfEachDimensionChangeNothing) {
   for (int repeat = 0; repeat < 12; ++repeat) {
     Check(AnyCase(inputs_.Between(1, 40), inputs_.Between(1, 40), inputs_.Between(250, 1100)));
     Check(AnyCase(inputs_.Between(1, 14), inputs_.Between(250, 700), inputs_.Between(1, 70)));
-    Check(AnyCase(inputs_.Between(230, 520), inputs_.Between(1, 40), inputs_.Between(1, 40)));
+    Check(AnyCase(inputs_.Between(280, 600), inputs_.Between(1, 40), inputs_.Between(1, 40)));
   }
 }
 
 TEST_P(MatmulTest, AccumulatesInPlaceAcrossBlocks) {
-  Check({.m = 491, .n = 35, .k = 259, .a = Layout::kColumns, .addend = Addend::kInPlace});
-  Check({.m = 245, .n = 19, .k = 515, .b = Layout::kColumns, .addend = Addend::kInPlace});
-  Check({.m = 67, .n = 259, .k = 261, .a = Layout::kColumns, .addend = Addend::kInPlace});
+  Check({.m = 591, .n = 35, .k = 291, .a = Layout::kColumns, .addend = Addend::kInPlace});
+  Check({.m = 295, .n = 19, .k = 581, .b = Layout::kColumns, .addend = Addend::kInPlace});
+  Check({.m = 67, .n = 259, .k = 293, .a = Layout::kColumns, .addend = Addend::kInPlace});
+}
+
+TEST_P(MatmulTest, EveryTileShapeUpdatesInPlace) {
+  for (int64_t m = 1; m <= 13; ++m) {
+    for (int64_t n = 1; n <= 135; n += 3) {
+      Check({.m = m, .n = n, .k = 3, .a = Layout::kColumns, .addend = Addend::kInPlace});
+    }
+  }
+}
+
+TEST_P(MatmulTest, StridesThatArePowersOfTwo) {
+  Check({.m = 512, .n = 21, .k = 301, .a = Layout::kColumns, .addend = Addend::kInPlace});
+  Check({.m = 507, .n = 41, .k = 70, .a = Layout::kPaddedColumns, .addend = Addend::kInPlace});
+  for (const int64_t m : {4, 20}) Check({.m = m, .n = 1024, .k = 37, .bias = true});
+}
+
+TEST_P(MatmulTest, TheLargestBlocksFitInTheScratchMemory) {
+  Check({.m = 287, .n = 256, .k = 576, .b = Layout::kColumns});
 }
 
 TEST_P(MatmulTest, ReluKeepsNanAndInfinitiesStayInTheirColumns) {
