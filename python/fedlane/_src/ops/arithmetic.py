@@ -78,9 +78,12 @@ def floor_divide(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 @operation
 def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """`x1 % x2`: the remainder, which has the sign of `x2`."""
+    """`x1 % x2`: the remainder, which has the sign of `x2`.
+
+    For floats, `x2` must be finite and the quotient below 2**24.
+    """
     a, b = promote(x1, x2, at_least=INT32)
-    return _float_divmod(a, b)[1] if a.dtype == FLOAT32 else a - a // b * b
+    return _float_divmod(a, b)[1] if a.dtype == FLOAT32 else where(b == 0, 0, a - a // b * b)
 
 
 @operation
@@ -132,7 +135,7 @@ def round(a: TensorLike, decimals: int = 0) -> Tensor:
     """Rounds to `decimals` places. Halves go to the even neighbour."""
     a, decimals = tensor(a), as_int(decimals, "decimals")
     if decimals < 0:
-        unit = 10**-decimals
+        unit: int = 10**-decimals
         return tensor(_rounded("round", a / unit), a.dtype) * unit
     if decimals == 0 or a.dtype != FLOAT32:
         return _rounded("round", a)

@@ -44,7 +44,8 @@ def value_and_grad(
         value = fun(*[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
         inputs = [_objective(value, has_aux), *variables]
         types = [(x.dtype, x.shape) for x in variables]
-        gradients = layout.unflatten(current_trace().add("gradient", inputs, types, {}))
+        found = current_trace().add("gradient", inputs, types, {}) if variables else []
+        gradients = layout.unflatten(found)
         return value, gradients if isinstance(argnums, Sequence) else gradients[0]
 
     return differentiated

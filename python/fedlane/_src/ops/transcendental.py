@@ -60,7 +60,8 @@ def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     # Either branch is the exact formula, so that, unlike with abs, a tie has the right derivatives.
     rising = a < b
     high, low = where(rising, b, a), where(rising, a, b)
-    return high + log1p(exp(where(isfinite(high), low - high, 0.0)))
+    same_infinity = (low == high) & ~isfinite(high)
+    return high + log1p(exp(where(same_infinity, 0.0, low - high)))
 
 
 @operation

@@ -13,7 +13,7 @@ from fedlane._src.tracing.dtypes import DType
 from fedlane.errors import ModelError
 
 if TYPE_CHECKING:
-    from fedlane._src.tracing.trace import Node, Trace
+    from fedlane._src.tracing.trace import Node
 
 _NO_VALUE = "a traced tensor has a shape and a dtype, but no value until the worker runs it"
 
@@ -66,12 +66,12 @@ class Tensor:
     is float32, int32 or bool. Fedlane makes tensors; `fl.ops.asarray` makes one from an array.
     """
 
-    __slots__ = ("_dtype", "_id", "_node", "_shape", "_trace")
+    __slots__ = ("_dtype", "_id", "_node", "_owner", "_shape")
 
     def __init__(
-        self, trace: Trace, number: int, dtype: DType, shape: tuple[int, ...], node: Node | None
+        self, owner: object, number: int, dtype: DType, shape: tuple[int, ...], node: Node | None
     ) -> None:
-        self._trace = trace
+        self._owner = owner
         self._id = number
         self._dtype = dtype
         self._shape = shape

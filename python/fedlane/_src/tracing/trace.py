@@ -62,6 +62,8 @@ class Trace:
     def __init__(self) -> None:
         # An int32[2]. Random ops are refused until it is set.
         self.random_key: Tensor | None = None
+        # Tensors hold this instead of the trace. A cycle would keep large constants alive.
+        self._mark = object()
         self._inputs: list[Tensor] = []
         self._nodes: list[Node] = []
         self._tensor_count = 0
@@ -91,7 +93,7 @@ class Trace:
         attributes: Mapping[str, Any],
     ) -> list[Tensor]:
         """Records one of the worker's ops, whose outputs have `types`."""
-        operands = tuple([x if x._trace is self else self._capture(x) for x in inputs])
+        operands = tuple([x if x._owner is self._mark else self._capture(x) for x in inputs])
         first = self._tensor_count
         node = Node(op, operands, attributes, range(first, first + len(types)))
         outputs = [self._new_tensor(dtype, shape, node) for dtype, shape in types]
@@ -101,7 +103,7 @@ class Trace:
     def lift(self, value: Any) -> Tensor:
         """`value` as a tensor of this trace. An array or a number is copied into a constant."""
         if isinstance(value, Tensor):
-            return value if value._trace is self else self._capture(value)
+            return value if value._owner is self._mark else self._capture(value)
         array = dtypes.as_array(value)
         return self.constant(array, dtypes.common(array.dtype))
 
@@ -177,7 +179,7 @@ class Trace:
 
     def _capture(self, tensor: Tensor) -> Tensor:
         """Every tensor of another trace comes through here, to get a stand-in in this one."""
-        if tensor._trace in _open.stack:
+        if any(tensor._owner is trace._mark for trace in _open.stack):
             raise ModelError(
                 f"{tensor} belongs to another trace, which is still open. Pass it as an argument."
             )
@@ -195,7 +197,7 @@ class Trace:
                 f"{MAX_ELEMENTS:,} elements"
             )
         self._tensor_count += 1
-        return Tensor(self, self._tensor_count - 1, dtype, shape, node)
+        return Tensor(self._mark, self._tensor_count - 1, dtype, shape, node)
 
     def _new_constant(self, dtype: DType, shape: tuple[int, ...], data: bytes) -> Tensor:
         values = np.frombuffer(data, dtype)
