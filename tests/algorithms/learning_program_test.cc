@@ -1,0 +1,124 @@
+#include "algorithms/learning_program.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <map>
+
+#include "tests/executor/harness.h"
+
+namespace fedlane::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::FloatEq;
+using ::testing::Pair;
+
+// One weight w with the objective w x, so that the gradient is the example itself; a frozen weight;
+// and a counter of steps.
+const TensorType kCounter{DType::kInt32, {}};
+
+LearningProgram FedAvg(const std::string& aggregator = "mean") {
+  const PartSpec sgd{"sgdm", {{"learning_rate", 1.0}}};
+  return {.model = {{Floats({})}, {Floats({}), kCounter}, {1}},
+          .distributor = {"broadcast"},
+          .client_work = {"model_delta", {{"weighting", "num_examples"}}, {sgd}},
+          .aggregator = {aggregator},
+          .finalizer = {"apply_optimizer", {}, {sgd}}};
+}
+
+Graph Step() {
+  GraphBuilder builder;
+  const Values in =
+      builder.Inputs({Floats({}), Floats({}), kCounter, {DType::kInt32, {2}}, Floats({1})});
+  return builder.Finish({Total(in[0] * in[4]), in[2] + 1}).value();
+}
+
+std::map<std::string, double> RunRound(const LearningProgram& program,
+                                       const std::vector<std::vector<float>>& clients) {
+  Cohort cohort;
+  for (const std::vector<float>& examples : clients) cohort.Add(examples);
+  const Tensor one = Tensor::Scalar(DType::kFloat32, 1);
+  const RoundResult result = cohort
+                                 .Run(BuildLearningRound(program).value(), Step(),
+                                      {{"trainable/0", one},
+                                       {"non_trainable/0", one},
+                                       {"non_trainable/1", Tensor::Scalar(DType::kInt32, 1 << 30)},
+                                       {"client_work/learning_rate", one},
+                                       {"finalizer/learning_rate", one}},
+                                      {})
+                                 .value();
+  std::map<std::string, double> outputs;
+  for (const auto& [name, tensor] : result.outputs) {
+    outputs[name] = tensor.type().dtype == DType::kFloat32
+                        ? double{tensor.elements<float>()[0]}
+                        : static_cast<double>(tensor.elements<int32_t>()[0]);
+  }
+  return outputs;
+}
+
+TEST(FedAvg, WeighsClientsByTheirExamplesAndReturnsOnlyWhatChanges) {
+  // The deltas are 6 and 2; the clients take 3 steps and 1, whose weighted mean 2.5 rounds to even.
+  EXPECT_THAT(RunRound(FedAvg(), {{1, 2, 3}, {2}}),
+              ElementsAre(Pair("metrics/finalizer/update_non_finite", 0),
+                          Pair("non_trainable/1", (1 << 30) + 2),
+                          Pair("trainable/0", 1 - (3 * 6 + 1 * 2) / 4.0)));
+}
+
+TEST(FedAvg, AnUnweightedMeanCountsOnlyTheClientsThatAreKept) {
+  EXPECT_EQ(RunRound(FedAvg("unweighted_mean"), {{1, 2, 3}, {}, {2}, {NAN}})["trainable/0"],
+            1 - (6 + 2) / 2.0);
+}
+
+TEST(FedAvg, KeepsTheWeightsWhenNoClientIsKept) {
+  EXPECT_THAT(RunRound(FedAvg(), {{INFINITY}}),
+              ElementsAre(Pair("metrics/finalizer/update_non_finite", 1),
+                          Pair("non_trainable/1", 1 << 30), Pair("trainable/0", 1)));
+}
+
+TEST(Initialize, GivesEachPartsState) {
+  LearningProgram program = FedAvg();
+  program.finalizer.children[0] = {
+      "adam", {{"learning_rate", 0.1}, {"beta_1", 0.9}, {"beta_2", 0.99}, {"epsilon", 1e-7}}};
+  ThreadPool pool(1);
+  const std::atomic<bool> cancelled = false;
+  const auto round = CompileRound(BuildInitializeRound(program).value(), BestKernels()).value();
+  const RoundResult result = RoundRun::Start({round}, pool, cancelled).value()->Finish().value();
+
+  std::vector<std::string> names;
+  names.reserve(result.outputs.size());
+  for (const NamedTensor& output : result.outputs) names.push_back(output.name);
+  EXPECT_THAT(
+      names, ElementsAre("client_work/learning_rate", "finalizer/learning_rate", "finalizer/beta_1",
+                         "finalizer/beta_2", "finalizer/epsilon", "finalizer/step",
+                         "finalizer/accumulator/0", "finalizer/preconditioner/0"));
+  EXPECT_THAT(Elements(result.outputs[3].tensor), ElementsAre(FloatEq(0.99F)));
+}
+
+TEST(LearningProgram, NamesWhatIsWrongWithIt) {
+  const auto error = [](void (*spoil)(LearningProgram&)) {
+    LearningProgram program = FedAvg();
+    spoil(program);
+    const absl::StatusOr<Round> round = BuildLearningRound(program);
+    if (!round.ok()) return std::string(round.status().message());
+    return std::string(
+        CompileStep(CompileRound(*round, BestKernels()).value(), Step()).status().message());
+  };
+  EXPECT_EQ(error([](auto& p) { p.aggregator.name = "sgdm"; }), "unknown aggregator 'sgdm'");
+  EXPECT_EQ(error([](auto& p) { p.finalizer.children.clear(); }),
+            "apply_optimizer wraps 1 parts, not 0");
+  EXPECT_EQ(error([](auto& p) { p.finalizer.children[0].options["decay"] = 0.1; }),
+            "sgdm does not take 'decay'");
+  EXPECT_EQ(error([](auto& p) { p.client_work = {"evaluation"}; }),
+            "the clients send no update for the server's optimizer");
+  EXPECT_EQ(error([](auto& p) { p.model.trainable = {kCounter}; }),
+            "a trainable weight cannot be int32[]");
+  EXPECT_EQ(error([](auto& p) { p.model.updated = {2}; }),
+            "the updated weights must be ascending positions among the non-trainable ones");
+  EXPECT_EQ(error([](auto& p) { p.model.tallies = {kCounter}; }),
+            "the model's step has 2 outputs, not 3");
+}
+
+}  // namespace
+}  // namespace fedlane::testing

@@ -1,0 +1,163 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "executor/graph/autodiff.h"
+#include "tests/executor/harness.h"
+
+namespace fedlane::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+std::shared_ptr<const Executable> Compile(const Graph& graph, CompileOptions options = {}) {
+  return Executable::Compile(graph, BestKernels(), options).value();
+}
+
+// Random formulas over two extents, with their gradients, which also update their inputs.
+class RandomGraph {
+ public:
+  explicit RandomGraph(int seed) : random_(seed), m_(1 + Below(40)), n_(1 + Below(40)) {
+    for (const Shape& shape : {Shape{m_, n_}, {m_, n_}, {n_, n_}, {n_, m_}, {n_}, {m_, 1}, {}}) {
+      values_.push_back(builder_.Input(Floats(shape)));
+      std::vector<float> elements(ElementCount(shape));
+      for (float& element : elements) element = static_cast<float>(Below(2001) - 1000) / 1000;
+      inputs.push_back(MakeTensor(shape, elements));
+    }
+    const Values sources = values_;
+    for (int i = 0; i < 14; ++i) values_.push_back(NextValue());
+    const Values gradients = Gradients(Total(values_.back()) + Total(Any()), sources);
+
+    Values outputs;
+    for (size_t i = 0; i < sources.size(); ++i) {
+      outputs.push_back(Below(2) == 0 ? MultiplyAdd(sources.back(), gradients[i], sources[i])
+                                      : AnyOfShape(sources[i].shape()));
+    }
+    graph = builder_.Finish(Join({outputs, {Any(), Any()}})).value();
+  }
+
+  Graph graph;
+  std::vector<Tensor> inputs;
+
+ private:
+  int64_t Below(size_t limit) { return static_cast<int64_t>(random_() % limit); }
+  // Mostly the latest, so that chains form.
+  Value Any() { return Below(3) > 0 ? values_.back() : values_[Below(values_.size())]; }
+
+  Value AnyOfShape(const Shape& shape) {
+    Values fitting = values_;
+    std::erase_if(fitting, [&](Value value) { return value.shape() != shape; });
+    return fitting.empty() ? BroadcastTo(AnyOfShape({}), shape) : fitting[Below(fitting.size())];
+  }
+
+  Value PartnerFor(Value x) {
+    Shape shape = x.shape();
+    if (!shape.empty() && Below(2) == 0) shape.erase(shape.begin());
+    if (!shape.empty() && Below(4) == 0) shape.back() = 1;
+    return AnyOfShape(shape);
+  }
+
+  Value NextValue() {
+    const Value x = Any();
+    const Shape shape = x.shape();
+    switch (Below(shape.size() == 2 ? 13 : 7)) {
+      case 0:
+        return Apply("tanh", {x});
+      case 1:
+        return Apply("relu", {x});
+      case 2:
+        return x + PartnerFor(x);
+      case 3:
+        return PartnerFor(x) * x;
+      case 4:
+        return Mask(Less(PartnerFor(x), x), x);
+      case 5:
+        return Reshape(Reshape(x, {ElementCount(shape)}) * 0.5, shape);
+      case 6:
+        return MultiplyAdd(PartnerFor(x), x, PartnerFor(x));
+      case 7:
+        return Transpose(x, {1, 0});
+      case 8:
+        return ReduceSum(x, {Below(2)});
+      case 9:
+        return Apply("softmax", {x});
+      case 10:
+        return Matmul(x, AnyOfShape({n_, shape[1]}), false, true);
+      default:
+        return Matmul(x, AnyOfShape({shape[1], Below(2) == 0 ? m_ : n_}));
+    }
+  }
+
+  std::mt19937 random_;
+  int64_t m_, n_;
+  GraphBuilder builder_;
+  Values values_;
+};
+
+TEST(Compile, NeitherPassesNorUpdatesInPlaceChangeABit) {
+  for (int seed = 0; seed < 600; ++seed) {
+    const RandomGraph random(seed);
+    const auto plain = RunGraph(random.graph, random.inputs, {.optimize = false});
+    const auto tuned =
+        RunGraph(random.graph, random.inputs, {.carried = static_cast<int>(random.inputs.size())});
+    ASSERT_EQ(plain.size(), random.graph.outputs.size());
+    for (size_t i = 0; i < plain.size(); ++i) {
+      ASSERT_TRUE(plain[i] == tuned[i]) << "seed " << seed << ", output " << i;
+    }
+  }
+}
+
+TEST(Compile, ADenseLayerIsOneKernel) {
+  GraphBuilder builder;
+  const Values in = builder.Inputs({Floats({2, 5, 7}), Floats({9, 7}), Floats({9})});
+  const Value product = Matmul(Reshape(in[0], {10, 7}), Transpose(in[1], {1, 0}));
+  const Value y = Apply("relu", {Reshape(product, {2, 5, 9}) + in[2]});
+  EXPECT_EQ(Compile(builder.Finish({y}).value())->step_count(), 1);
+}
+
+TEST(Compile, AWeightsGradientIsNeverStored) {
+  for (const bool momentum : {false, true}) {
+    GraphBuilder builder;
+    const TensorType weights = Floats({8000, 300});
+    const Values in = builder.Inputs({weights, weights, Floats({4, 8000}), Floats({})});
+    const Value gradient = Gradients(Total(Apply("tanh", {Matmul(in[2], in[0])})), {in[0]})[0];
+    const Value direction = momentum ? MultiplyAdd(in[3], in[1], gradient) : gradient;
+    const Values next = {MultiplyAdd(in[3], direction, in[0]), momentum ? direction : in[1]};
+    EXPECT_LT(Compile(builder.Finish(next).value(), {.carried = 2})->arena_bytes(),
+              BestKernels().matmul_scratch_bytes + weights.bytes() / 100);
+  }
+}
+
+TEST(Compile, TheArenaDoesNotGrowWithDepth) {
+  const auto arena_bytes = [](int depth) {
+    GraphBuilder builder;
+    Value x = builder.Input(Floats({50, 60}));
+    for (int i = 0; i < depth; ++i) x = Transpose(Apply("softmax", {x}), {1, 0});
+    return Compile(builder.Finish({x}).value())->arena_bytes();
+  };
+  EXPECT_EQ(arena_bytes(4), arena_bytes(40));
+}
+
+TEST(Compile, CarriedValuesCanSwap) {
+  GraphBuilder builder;
+  const Values in = builder.Inputs({Floats({1}), Floats({1}), Floats({1})});
+  const auto results =
+      RunGraph(builder.Finish({in[1], in[0], in[2] + 1, in[2]}).value(),
+               {MakeTensor({1}, {1}), MakeTensor({1}, {2}), MakeTensor({1}, {3})}, {.carried = 3});
+  std::vector<float> values;
+  values.reserve(results.size());
+  for (const Tensor& result : results) values.push_back(Elements(result)[0]);
+  EXPECT_THAT(values, ElementsAre(2, 1, 4, 3));
+}
+
+TEST(Compile, RefusesACarryThatChangesItsType) {
+  GraphBuilder builder;
+  const Graph graph = builder.Finish({Total(builder.Input(Floats({2})))}).value();
+  EXPECT_EQ(Executable::Compile(graph, BestKernels(), {.carried = 1}).status().message(),
+            "a loop carries (float32[2]) but its body returns (float32[])");
+}
+
+}  // namespace
+}  // namespace fedlane::testing
