@@ -9,8 +9,12 @@
 namespace fedlane {
 
 struct ThreadPool::Arena {
+  // A caller that finds no slot waits for another's Run to end, however long that takes.
+  static constexpr int kCallerSlots = 64;
+
   explicit Arena(int threads)
-      : limit(tbb::global_control::max_allowed_parallelism, threads), arena(threads) {}
+      : limit(tbb::global_control::max_allowed_parallelism, threads),
+        arena(threads - 1 + kCallerSlots, kCallerSlots) {}
 
   // Without it, oneTBB starts no more threads than there are CPUs.
   tbb::global_control limit;
@@ -31,8 +35,11 @@ void ThreadPool::Run(int count, const std::function<void(int)>& task) {
     in_float_mode(0);
     return;
   }
-  arena_->arena.execute(
-      [&] { tbb::parallel_for(0, count, in_float_mode, tbb::simple_partitioner()); });
+  arena_->arena.execute([&] {
+    // Isolated, so that a caller never takes up a task of another, longer Run.
+    tbb::this_task_arena::isolate(
+        [&] { tbb::parallel_for(0, count, in_float_mode, tbb::simple_partitioner()); });
+  });
 }
 
 }  // namespace fedlane
