@@ -41,9 +41,8 @@ class Exchange {
 
     FL_RETURN_IF_ERROR(ReceiveCohortAndInputs(start));
     FL_RETURN_IF_ERROR(FetchProgram(program_id, step_ids));
-    FL_ASSIGN_OR_RETURN(const int64_t wave_budget, DivideMemory());
-    FL_ASSIGN_OR_RETURN(const std::unique_ptr<RoundRun> run,
-                        RoundRun::Start(std::move(settings_), resources_.pool, cancelled));
+    FL_ASSIGN_OR_RETURN(const std::unique_ptr<RoundRun> run, StartRun(cancelled));
+    const int64_t wave_budget = cache_share_ - CodeBytes();
     for (absl::Span<const ClientPlan> rest = clients_; !rest.empty();) {
       const Wave wave = NextWave(rest, wave_budget);
       FL_ASSIGN_OR_RETURN(const RowTables tables, FetchRows(wave));
@@ -135,12 +134,15 @@ class Exchange {
     return absl::OkStatus();
   }
 
-  // Sets the round's working memory, and returns how much of the cache a wave may take. A client
-  // too large for the cache still runs, alone, at the expense of working memory.
-  absl::StatusOr<int64_t> DivideMemory() {
-    int64_t code = settings_.round->bytes + Cache::kEntryBytes;
-    for (const auto& step : settings_.steps) code += step->bytes + Cache::kEntryBytes;
-    FL_RETURN_IF_ERROR(CheckFits("the compiled graphs and their constants", code));
+  int64_t CodeBytes() const {
+    int64_t bytes = settings_.round->bytes + Cache::kEntryBytes;
+    for (const auto& step : settings_.steps) bytes += step->bytes + Cache::kEntryBytes;
+    return bytes;
+  }
+
+  // The code, and the rows of the largest client.
+  absl::StatusOr<int64_t> LeastCacheShare() {
+    FL_RETURN_IF_ERROR(CheckFits("the compiled graphs and their constants", CodeBytes()));
     int64_t largest = 0;
     for (const ClientPlan& client : clients_) {
       const int64_t bytes = RowBytes(client);
@@ -150,10 +152,25 @@ class Exchange {
       }
       largest = std::max(largest, bytes);
     }
-    const int64_t cached = std::max(cache_.budget(), code + largest);
-    settings_.memory_limit = std::max<int64_t>(resources_.memory_limit - cached, 0);
-    return cache_.budget() - code;
+    return CodeBytes() + largest;
   }
+
+  // Divides the memory limit between the cache and working memory. Each gets half, unless the round
+  // cannot run that way.
+  absl::StatusOr<std::unique_ptr<RoundRun>> StartRun(const std::atomic<bool>& cancelled) {
+    const auto start_with = [&](int64_t cache_share) {
+      cache_share_ = cache_share;
+      settings_.memory_limit = std::max<int64_t>(resources_.memory_limit - cache_share, 0);
+      return RoundRun::Start(settings_, resources_.pool, cancelled);
+    };
+    FL_ASSIGN_OR_RETURN(const int64_t least, LeastCacheShare());
+    auto run = start_with(std::max(least, cache_.budget()));
+    if (absl::IsResourceExhausted(run.status()) && least < cache_.budget()) run = start_with(least);
+    if (run.ok()) MakeRoom(0);
+    return run;
+  }
+
+  void MakeRoom(int64_t incoming) { cache_.MakeRoom(incoming + cache_.budget() - cache_share_); }
 
   absl::StatusOr<RowTables> FetchRows(const Wave& wave) {
     RowTables tables;
@@ -173,7 +190,7 @@ class Exchange {
     }
     if (missing.empty()) return tables;
 
-    cache_.MakeRoom(incoming);
+    MakeRoom(incoming);
     FL_RETURN_IF_ERROR(stream_.SendNeed(std::move(need)));
     for (absl::Span<const Wave::Table> rest = missing; !rest.empty();) {
       FL_ASSIGN_OR_RETURN(const size_t count, ReceiveTables(rest, tables));
@@ -212,6 +229,8 @@ class Exchange {
   Cache& cache_;
   std::optional<int64_t>& failed_client_;
   RoundSettings settings_;
+  // How much the cache may hold during this round.
+  int64_t cache_share_ = 0;
   // The packed words, into which `clients_` point.
   Buffer cohort_;
   std::vector<ClientPlan> clients_;

@@ -65,6 +65,8 @@ absl::StatusOr<int64_t> ReadMemoryLimit(const std::optional<Setting>& setting) {
 }
 
 absl::Status ReadSettings(const CLI::App& app, Flags& flags) {
+  FL_REQUIRE(flags.child_socket.empty() || app.count("--port") + app.count("--host") == 0,
+             "--port and --host are for a standalone worker; take them out of FEDLANE_WORKER");
   FL_ASSIGN_OR_RETURN(flags.threads,
                       ReadThreads(FindSetting(*app.get_option("--threads"), "FEDLANE_THREADS")));
   FL_ASSIGN_OR_RETURN(flags.isa, ReadIsa(FindSetting(*app.get_option("--isa"), "FEDLANE_ISA")));
@@ -81,12 +83,9 @@ std::variant<Flags, ExitCode> ParseFlags(int argc, const char* const* argv) {
   // Python appends its flags to FEDLANE_WORKER, which may have the same ones.
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   app.set_version_flag("--version", absl::StrCat("fedlane-worker ", Version()));
-  CLI::Option* port = app.add_option("--port", flags.port, "The TCP port; 0 takes a free one")
-                          ->check(CLI::Range(0, 65535))
-                          ->capture_default_str();
-  CLI::Option* host =
-      app.add_option("--host", flags.host, "The address to listen on; there is no authentication")
-          ->capture_default_str();
+  app.add_option("--port", flags.port, "The TCP port; 0 takes a free one [10000]")
+      ->check(CLI::Range(0, 65535).description(""));
+  app.add_option("--host", flags.host, "Where to listen, with no authentication [127.0.0.1]");
   app.add_option("--threads", "Threads for arithmetic [FEDLANE_THREADS, or every usable CPU]")
       ->type_name("INT");
   app.add_option("--isa")
@@ -95,7 +94,7 @@ std::variant<Flags, ExitCode> ParseFlags(int argc, const char* const* argv) {
   app.add_option("--memory-limit", "Such as 512M or 4G [three quarters of the usable memory]")
       ->type_name("SIZE");
   app.add_flag("--probe", flags.probe, "Print the CPU, tiers, versions and ops as JSON, and exit");
-  app.add_option("--child-socket", flags.child_socket)->group("")->excludes(port)->excludes(host);
+  app.add_option("--child-socket", flags.child_socket)->group("");
 
   try {
     app.parse(argc, argv);

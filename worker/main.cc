@@ -27,10 +27,13 @@ void Log(const Pieces&... pieces) {
 void ReportReady(const std::string& address) { std::cout << address + "\n" << std::flush; }
 
 absl::Status TestKernels(Resources& resources) {
-  std::string fault;
-  resources.pool.Run(1, [&](int /*task*/) { fault = cpu::SelfTest(*resources.tier.kernels); });
-  FL_REQUIRE(fault.empty(), "the ", resources.tier.name, " tier failed its self-test: ", fault,
-             ". Choose another with FEDLANE_ISA or --isa");
+  // Two tasks, since a single one would not enter the pool.
+  std::string faults[2];
+  resources.pool.Run(2, [&](int task) { faults[task] = cpu::SelfTest(*resources.tier.kernels); });
+  for (const std::string& fault : faults) {
+    FL_REQUIRE(fault.empty(), "the ", resources.tier.name, " tier failed its self-test: ", fault,
+               ". Choose another with FEDLANE_ISA or --isa");
+  }
   return absl::OkStatus();
 }
 
@@ -61,6 +64,8 @@ void RemoveSocket(const std::string& path) {
 // Returns only if it could not start.
 absl::Status Serve(const Flags& flags, const cpu::Cpu& cpu, const cpu::Tier& tier) {
   FL_ASSIGN_OR_RETURN(const int signals, CatchStopSignals());
+  const bool is_child = !flags.child_socket.empty();
+  if (is_child) ResumeWhenInputEnds();
   // Before any kernel runs, so that the log of a crash has it.
   Log("version ", Version(), ", tier ", tier.name, " on ", cpu.name, ", threads ", flags.threads,
       ", memory limit ", ByteSizeText(flags.memory_limit));
@@ -69,7 +74,6 @@ absl::Status Serve(const Flags& flags, const cpu::Cpu& cpu, const cpu::Tier& tie
   FL_RETURN_IF_ERROR(TestKernels(resources));
   FL_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Listen(flags, resources));
 
-  const bool is_child = !flags.child_socket.empty();
   Log("stopping on ", WaitForStop(signals, /*watch_input=*/is_child));
   if (is_child) RemoveSocket(flags.child_socket);
   ExitAfter([&server] { server.reset(); });

@@ -1,5 +1,6 @@
 #include "worker/stop.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -23,6 +24,12 @@ absl::StatusOr<int> CatchStopSignals() {
   const int descriptor = signalfd(-1, &signals, SFD_CLOEXEC);
   if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
   return descriptor;
+}
+
+void ResumeWhenInputEnds() {
+  fcntl(STDIN_FILENO, F_SETOWN, getpid());
+  fcntl(STDIN_FILENO, F_SETSIG, SIGCONT);
+  fcntl(STDIN_FILENO, F_SETFL, fcntl(STDIN_FILENO, F_GETFL) | O_ASYNC);
 }
 
 std::string WaitForStop(int signals, bool watch_input) {

@@ -13,6 +13,9 @@ namespace fedlane::worker {
 // before any thread starts, since threads inherit the signal mask.
 absl::StatusOr<int> CatchStopSignals();
 
+// Has the kernel send SIGCONT when standard input ends, so that a stopped worker sees it too.
+void ResumeWhenInputEnds();
+
 // Blocks until one of those signals or, with `watch_input`, the end of standard input: a pipe whose
 // other end closes however the parent dies. Returns which it was.
 std::string WaitForStop(int signals, bool watch_input);

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import grpc
 
 from fedlane._native import fedlane_pb2 as pb
-from fedlane._src.runtime import compatibility
+from fedlane._src.runtime import compatibility, forks
 from fedlane._src.runtime.lost import WorkerLostError
 from fedlane._src.runtime.process import WorkerProcess
 from fedlane._src.runtime.releaser import Releaser
@@ -51,7 +51,8 @@ class Connection:
         self._report: str | None = None
         # Without a scheme, gRPC would take a host called "unix" or "dns" for one.
         target = address if process else f"dns:///{address}"
-        self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+        with forks.without_grpc_fork_handlers():
+            self._channel = grpc.insecure_channel(target, _CHANNEL_OPTIONS)
         self._describe = self._channel.unary_unary(
             f"{_SERVICE}/Describe", pb.DescribeRequest.SerializeToString, pb.Description.FromString
         )

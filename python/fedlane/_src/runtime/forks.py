@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from typing import IO
 
 from fedlane.errors import WorkerError
 
-# Held while a pipe is made or closed, so that no fork copies one that is not listed.
-pipes_lock = threading.RLock()
+# Held during changes that a fork must not copy half done, such as a pipe not yet listed below.
+no_fork = threading.RLock()
 # A worker exits when its pipe closes, which a copy in a forked child would prevent.
 parent_only_pipes: set[IO[bytes]] = set()
 
+_GRPC_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
 _owner: int | None = None
 
 
@@ -33,15 +36,32 @@ def is_forked_child() -> bool:
     return _owner not in (None, os.getpid())
 
 
+@contextlib.contextmanager
+def without_grpc_fork_handlers() -> Iterator[None]:
+    """Wraps the making of a channel, the first of which is when gRPC reads this setting.
+
+    Its handlers cannot work while a stream is open, and say so on stderr at every fork.
+    """
+    with no_fork:
+        is_ours = _GRPC_FORK_SUPPORT not in os.environ
+        if is_ours:
+            os.environ[_GRPC_FORK_SUPPORT] = "0"
+        try:
+            yield
+        finally:
+            if is_ours:
+                del os.environ[_GRPC_FORK_SUPPORT]
+
+
 def _after_fork_in_child() -> None:
     while parent_only_pipes:
         parent_only_pipes.pop().close()
-    pipes_lock.release()
+    no_fork.release()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=pipes_lock.acquire,
-        after_in_parent=pipes_lock.release,
+        before=no_fork.acquire,
+        after_in_parent=no_fork.release,
         after_in_child=_after_fork_in_child,
     )

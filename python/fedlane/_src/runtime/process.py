@@ -47,7 +47,7 @@ class WorkerProcess:
             raise WorkerError(diagnosis.describe_launch_error(self._command, error)) from None
 
     def _launch(self, command: list[str]) -> None:
-        with forks.pipes_lock:
+        with forks.no_fork:
             # The worker exits when its stdin closes. Its own session keeps the terminal's Ctrl-C
             # from it, and lets one signal reach both a wrapper and what that started.
             self._child = subprocess.Popen(
@@ -67,9 +67,7 @@ class WorkerProcess:
         deadline = time.monotonic() + seconds
         while not self._output.ready.wait(_POLL_SECONDS):
             if self.has_exited():
-                unsupported = self._child.returncode == _EXIT_UNSUPPORTED_CPU
-                if unsupported:
-                    raise UnsupportedCpuError(self._report("cannot run on this CPU"))
+                self._raise_if_cpu_is_unsupported()
                 event, advice = diagnosis.describe_exit(self._child.returncode)
                 raise WorkerError(self._report(f"{event} before it was ready", advice))
             if time.monotonic() > deadline:
@@ -92,11 +90,17 @@ class WorkerProcess:
         self._stopped = True
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._child.pid, signal.SIGKILL)
-        with forks.pipes_lock:
+        with forks.no_fork:
             forks.parent_only_pipes.discard(self._lifeline)
             self._lifeline.close()
         self._wait()
         shutil.rmtree(self._directory, ignore_errors=True)
+
+    def _raise_if_cpu_is_unsupported(self) -> None:
+        if self._child.returncode == _EXIT_UNSUPPORTED_CPU:
+            _, found, refusal = self._output.ends()[1].rpartition("fedlane-worker: ")
+            if found:
+                raise UnsupportedCpuError(refusal)
 
     def _wait(self) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import sys
 import threading
-import warnings
 from collections.abc import Callable
-from types import FrameType
 from typing import TYPE_CHECKING
 
+from fedlane._src.learning.warn import warn
 from fedlane._src.runtime import background, forks
 from fedlane._src.runtime.exchange import run_round
 from fedlane._src.runtime.job import Job, JobResult
 from fedlane._src.runtime.lost import BackendClosedError, WorkerLostError
-from fedlane.errors import FedlaneWarning, WorkerError
+from fedlane.errors import WorkerError
 
 if TYPE_CHECKING:
     from fedlane._src.runtime.connection import Connection
@@ -86,17 +84,8 @@ class Supervisor:
             connection = self._current()
         except WorkerError as error:
             raise type(error)(f"{report}\nIt could not be replaced. {error}") from None
-        _warn(f"Fedlane lost its worker, and goes on with a restarted one. {report}")
+        warn(f"Fedlane lost its worker, and goes on after a restart. {report}", every_time=True)
         return connection
-
-
-def _warn(message: str) -> None:
-    """Attributes the warning to the nearest caller outside Fedlane."""
-    level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").startswith("fedlane."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, FedlaneWarning, stacklevel=level)
 
 
 @atexit.register

@@ -1,0 +1,45 @@
+import os
+import shlex
+
+import pytest
+
+import fedlane as fl
+from runtime import experiment, processes
+
+
+def _clear_environment(patch):
+    for name in list(os.environ):
+        if name.startswith("FEDLANE_"):
+            patch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def backend(monkeypatch):
+    """A default backend of this test's own, not yet started."""
+    _clear_environment(monkeypatch)
+    backend = fl.backends.local()
+    fl.backends.set_default(backend)
+    yield backend
+    backend.close()
+    fl.backends.set_default(None)
+
+
+@pytest.fixture(scope="session")
+def expected():
+    """What `experiment.train()` gives when nothing goes wrong."""
+    with pytest.MonkeyPatch.context() as patch:
+        _clear_environment(patch)
+        with fl.backends.local(threads=1):
+            return experiment.train()
+
+
+@pytest.fixture
+def wrap_worker(tmp_path, monkeypatch):
+    """Makes a shell script the worker's command. In it, $WORKER is the real one."""
+
+    def wrap(script):
+        path = tmp_path / "a wrapper.sh"
+        path.write_text(f"ulimit -c 0\nWORKER={shlex.quote(processes.WORKER)}\n{script}\n")
+        monkeypatch.setenv("FEDLANE_WORKER", shlex.join(["sh", str(path)]))
+
+    return wrap

@@ -1,0 +1,56 @@
+#include "worker/cache.h"
+
+#include <gtest/gtest.h>
+
+#include "executor/data/rows.h"
+
+namespace fedlane::worker {
+namespace {
+
+constexpr int64_t kSize = 1000;
+constexpr int64_t kCost = kSize + Cache::kEntryBytes;
+
+void InsertRows(Cache& cache, std::initializer_list<int64_t> ids) {
+  for (const int64_t id : ids) cache.Insert(id, std::make_shared<const Rows>(), kSize);
+}
+
+TEST(CacheTest, EvictsTheLeastRecentlyUsed) {
+  Cache cache(3 * kCost);
+  InsertRows(cache, {1, 2, 3});
+  cache.MakeRoom(0);
+  EXPECT_NE(cache.Find<Rows>(1), nullptr);
+  cache.MakeRoom(1);
+  EXPECT_EQ(cache.Find<Rows>(2), nullptr);
+  EXPECT_EQ(cache.bytes(), 2 * kCost);
+}
+
+TEST(CacheTest, KeepsWhatIsPinnedUntilItIsLetGo) {
+  Cache cache(kCost);
+  InsertRows(cache, {1});
+  std::shared_ptr<const Rows> pinned = cache.Find<Rows>(1);
+  InsertRows(cache, {2, 3});
+  cache.MakeRoom(kCost);
+  EXPECT_EQ(cache.Find<Rows>(1), pinned);
+  EXPECT_EQ(cache.bytes(), kCost);
+  pinned.reset();
+  cache.MakeRoom(kCost);
+  EXPECT_EQ(cache.bytes(), 0);
+}
+
+TEST(CacheTest, CountsAnIdOnceAndIgnoresUnknownOnes) {
+  Cache cache(10 * kCost);
+  InsertRows(cache, {1, 1});
+  cache.Erase(2);
+  EXPECT_EQ(cache.bytes(), kCost);
+  cache.Erase(1);
+  EXPECT_EQ(cache.bytes(), 0);
+}
+
+TEST(CacheTest, FindsNothingOfAnotherKind) {
+  Cache cache(kCost);
+  InsertRows(cache, {1});
+  EXPECT_EQ(cache.Find<CompiledRound>(1), nullptr);
+}
+
+}  // namespace
+}  // namespace fedlane::worker
