@@ -40,15 +40,17 @@ class Tile {
   }
 
   // Meanwhile prefetches `lookahead` elements beyond those of the given operand.
-  template <Ahead kAhead>
+  template <Ahead kAhead, bool kAdjacentRows = false>
   HWY_INLINE void Accumulate(const Strip& strip, const float* b, int64_t lookahead = 0) {
-    // Each pointer into a serves three rows, which x86 can address from one stride.
-    constexpr int kPointers = DivideUp(kRows, 3);
-    const int64_t a_row_stride = strip.a.row_stride, a_step = strip.a.column_stride;
+    // x86 can address three rows of a from one pointer and a stride.
+    constexpr int kShared = kAdjacentRows ? kRows : 3;
+    constexpr int kPointers = DivideUp(kRows, kShared);
+    const int64_t a_row_stride = kAdjacentRows ? 1 : strip.a.row_stride;
+    const int64_t a_step = strip.a.column_stride;
     const int64_t b_step = strip.b_row_stride;
     const float* a[kPointers];
     FEDLANE_UNROLL
-    for (int i = 0; i < kPointers; ++i) a[i] = strip.a.data + 3 * i * a_row_stride;
+    for (int i = 0; i < kPointers; ++i) a[i] = strip.a.data + kShared * i * a_row_stride;
 
     for (int64_t left = strip.depth; left > 0; --left) {
       Floats b_row[kVectors];
@@ -60,7 +62,7 @@ class Tile {
       }
       FEDLANE_UNROLL
       for (int r = 0; r < kRows; ++r) {
-        const Floats a_element = Splat(a[r / 3][r % 3 * a_row_stride]);
+        const Floats a_element = Splat(a[r / kShared][r % kShared * a_row_stride]);
         FEDLANE_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           sums_[r][v] = hn::MulAdd(a_element, b_row[v], sums_[r][v]);
@@ -150,24 +152,29 @@ HWY_INLINE bool IsUpdate(const Strip& strip) {
          !strip.relu;
 }
 
+// Does an update's whole tiles. Its k is a batch, so short that the general loop's decisions would
+// slow each tile.
 template <int kRows, int kVectors>
-void MultiplyStrip(const Strip& strip) {
+HWY_NOINLINE void UpdateTiles(const Strip& shared) {
   constexpr int kWidth = kVectors * kLanes;
+  // Stores to c cannot change a copy.
+  const Strip strip = shared;
   const float* b = strip.b;
-  int64_t column = 0;
-  // An update's k is a batch, so short that the general loop's decisions would slow each tile.
-  if (strip.columns >= kWidth && IsUpdate(strip)) {
-    Strip update = strip;
-    update.a.row_stride = 1;
-    for (; column + kWidth <= update.columns; column += kWidth, b += update.b_panel_stride) {
-      Tile<kRows, kVectors> tile(kWidth);
-      tile.Start(nullptr);
-      tile.PrefetchBelow(update, column);
-      tile.template Accumulate<Ahead::kNeither>(update, b);
-      tile.AddInPlace(update, column);
-    }
+  for (int64_t column = 0; column + kWidth <= strip.columns; column += kWidth) {
+    Tile<kRows, kVectors> tile(kWidth);
+    tile.Start(nullptr);
+    tile.PrefetchBelow(strip, column);
+    tile.template Accumulate<Ahead::kNeither, /*kAdjacentRows=*/true>(strip, b);
+    tile.AddInPlace(strip, column);
+    b += strip.b_panel_stride;
   }
-  for (; column < strip.columns; column += kWidth, b += strip.b_panel_stride) {
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void MultiplyTiles(const Strip& strip, int64_t first_tile) {
+  constexpr int kWidth = kVectors * kLanes;
+  const float* b = strip.b + first_tile * strip.b_panel_stride;
+  for (int64_t column = first_tile * kWidth; column < strip.columns; column += kWidth) {
     Tile<kRows, kVectors> tile(strip.columns - column);
     tile.Start(strip.resume == nullptr ? nullptr : strip.resume + column * kRows);
     if (strip.suspend == nullptr && strip.c_row_stride > kWidth) tile.PrefetchBelow(strip, column);
@@ -187,7 +194,16 @@ void MultiplyStrip(const Strip& strip) {
     } else {
       tile.Finish(strip, column, kLanes);
     }
+    b += strip.b_panel_stride;
   }
+}
+
+template <int kRows, int kVectors>
+void MultiplyStrip(const Strip& strip) {
+  constexpr int kWidth = kVectors * kLanes;
+  if (strip.columns < kWidth || !IsUpdate(strip)) return MultiplyTiles<kRows, kVectors>(strip, 0);
+  UpdateTiles<kRows, kVectors>(strip);
+  if (strip.columns % kWidth != 0) MultiplyTiles<kRows, kVectors>(strip, strip.columns / kWidth);
 }
 
 struct StripKernels {
