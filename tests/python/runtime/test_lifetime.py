@@ -141,6 +141,8 @@ def test_many_backends_leak_no_threads_or_descriptors():
 @pytest.mark.parametrize("ending", ["sys.exit(0)", "os._exit(0)", "backend.close(); sys.exit(0)"])
 def test_forked_child_raises_at_once_and_spares_the_worker(expected, ending):
     code = f"""
+import warnings
+warnings.simplefilter("ignore", DeprecationWarning)  # Python 3.12 warns of forks beside threads.
 child = os.fork()
 if child == 0:
     for each in (backend, fl.backends.local()):
