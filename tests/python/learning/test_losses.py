@@ -134,6 +134,7 @@ def test_gradients_where_the_formula_changes(loss, bias, label, gradient):
     ("loss", "activation"),
     [(Sparse(True), fl.ops.softmax), (losses.BinaryCrossentropy(True), fl.ops.sigmoid)],
 )
+@pytest.mark.filterwarnings("ignore:With one score")
 def test_probabilities_declared_as_logits_warn(loss, activation):
     with pytest.warns(FedlaneWarning, match=f"comes from {activation.__name__}") as caught:
         small.train_once(bias_model(np.zeros(1), activation, loss), [[(Z[:, :1], 0 * LABELS)]])
@@ -174,6 +175,73 @@ def test_a_pairwise_loss_broadcasts_as_written():
 
     gap = Z[:, 0] - TARGETS[:, 0]
     assert_close(small.echo(loss).loss(Z[:, :1], TARGETS[:, 0]), ((gap[:, None] - gap) ** 2).mean())
+
+
+@pytest.mark.parametrize(
+    "picked",
+    [
+        lambda logs, label: logs[np.arange(len(label)), label],
+        lambda logs, label: logs[np.arange(len(label))[:, None], label],
+        lambda logs, label: (fl.ops.one_hot(label, 5) * logs).sum(-1),
+        lambda logs, label: (fl.ops.eye(5)[label] * logs).sum(-1),
+    ],
+)
+@pytest.mark.parametrize("label_shape", [(6,), (6, 1)])
+def test_a_handwritten_cross_entropy_pairs_each_label_with_its_own_row(picked, label_shape):
+    model = small.echo(lambda output, label: -picked(fl.nn.log_softmax(output), label))
+    assert_close(model.loss(Z, LABELS.reshape(label_shape)), CROSS_ENTROPY.mean())
+
+
+def test_a_triplet_loss_broadcasts_as_written():
+    def loss(output, label):
+        return (label == label.T)[:, None, :] * (output @ output.T)
+
+    column = LABELS[:, None]
+    assert_close(small.echo(loss).loss(Z, column), loss(Z, column).mean())
+
+
+@pytest.mark.parametrize("label_shape", [(6,), (6, 1)])
+def test_a_loss_that_flattens_labels_against_a_column_warns(label_shape):
+    model = small.echo(lambda output, label: (output - label.reshape(-1)) ** 2)
+    with pytest.warns(FedlaneWarning, match=r"to \(6,\) .* shape \(6, 1\), which broadcasts"):
+        model.loss(Z[:, :1], TARGETS[:, 0].reshape(label_shape))
+
+
+@pytest.mark.parametrize(("logit_shape", "label_shape"), [((6, 1), (6,)), ((6,), (6, 1))])
+def test_sigmoid_cross_entropy_takes_labels_of_either_shape(logit_shape, label_shape):
+    y, p = TARGETS[:, 0], SIGMOID[:, 0]
+    model = small.echo(fl.nn.sigmoid_cross_entropy)
+    actual = model.loss(Z[:, 0].reshape(logit_shape), y.reshape(label_shape))
+    assert_close(actual, -(y * np.log(p) + (1 - y) * np.log(1 - p)).mean())
+
+
+def test_a_function_in_keras_order_warns():
+    with pytest.warns(FedlaneWarning, match="the predictions come first"):
+        small.echo(lambda y_true, y_pred: y_true - y_pred)
+
+
+def test_categorical_accuracy_of_one_score_warns():
+    model = small.echo(metrics=[fl.learning.metrics.CategoricalAccuracy()])
+    with pytest.warns(FedlaneWarning, match="accuracy always 1"):
+        small.evaluate(model, [[(Z[:, :1], ONE_HOT[:, :1])]])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda output, label: output.argmax(-1) != label,
+        lambda output, label: fl.ops.stop_gradient(output) ** 2,
+    ],
+)
+def test_a_loss_without_a_gradient_warns(loss):
+    with pytest.warns(FedlaneWarning, match="training will change nothing"):
+        small.train_once(small.network(loss_fn=loss), small.clients(4))
+
+
+def test_a_column_of_labels_is_not_taken_for_data_batched_twice():
+    model = small.echo(lambda output, label: fl.ops.take_along_axis(output, label[:, None], 1))
+    with pytest.raises(DataError, match=r"y has shape \(6, 1\), but the model takes \S+ The model"):
+        small.evaluate(model, [[(Z, LABELS)], [(Z, LABELS[:, None])]])
 
 
 def test_a_loss_that_spreads_labels_of_either_shape_is_refused():

@@ -103,7 +103,7 @@ BAD_SHAPES = [
     (lambda x: nn.embedding([0], x[0]), ["embedding:", "(3,)"]),
     (lambda x: nn.sparse_softmax_cross_entropy(x, x), ["labels of shape (2,)", "(2, 3)"]),
     (lambda x: nn.softmax_cross_entropy(x, [0, 1]), ["(2, 3)", "(2,)"]),
-    (lambda x: nn.sigmoid_cross_entropy(x[:, :1], [0, 1]), ["(2, 1)", "(2,)"]),
+    (lambda x: nn.sigmoid_cross_entropy(x[:, :2], [0, 1]), ["(2, 2)", "(2,)"]),
     (lambda x: assign_to(x, x.T), ["assign:", "(2, 3)", "(3, 2)"]),
 ]
 BAD_ARGUMENTS = [

@@ -51,8 +51,6 @@ def sparse_categorical(y_true: Any, y_pred: Any, options: Options) -> Tensor:
 
 def categorical(y_true: Any, y_pred: Any, options: Options) -> Tensor:
     true, scores = targets.one_hot_pair(y_true, y_pred, options.axis)
-    if scores.shape[-1] == 1:
-        warn("CategoricalCrossentropy is always 0 with one class. Use BinaryCrossentropy.")
     if label_smoothing := options.label_smoothing:
         true = true * (1 - label_smoothing) + label_smoothing / scores.shape[-1]
     logits = _logits(scores, options.from_logits, "softmax")

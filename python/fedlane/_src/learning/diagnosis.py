@@ -126,7 +126,7 @@ def _describe_difference(failed: BatchType, good_types: Sequence[TensorType]) ->
     for name, found, good in fields:
         if found.shape[1:] != good.shape[1:]:
             hint = ""
-            if found.shape[2:] == good.shape[1:]:
+            if all(a.shape[2:] == b.shape[1:] and a.shape[1:] for _, a, b in fields):
                 hint = _BATCHED_TWICE
             elif found.shape == good.shape[1:]:
                 hint = _NOT_BATCHED

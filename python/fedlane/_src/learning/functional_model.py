@@ -14,6 +14,7 @@ from fedlane._src.learning.losses import Loss, as_losses, reduce_losses
 from fedlane._src.learning.metric_set import MetricFunctions, MetricList
 from fedlane._src.learning.metrics import Metric
 from fedlane._src.learning.model import Batch, ForwardPass, Model, ModelWeights
+from fedlane._src.learning.warn import warn
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
 from fedlane.errors import ModelError
@@ -103,7 +104,13 @@ class _LossFunction:
                 f"written with fl.ops, not a {arguments.type_name(function)}."
             )
         self._function = function
-        parameter = inspect.signature(function).parameters.get("sample_weight")
+        parameters = inspect.signature(function).parameters
+        if list(parameters)[:2] == ["y_true", "y_pred"]:
+            warn(
+                "loss_fn names its parameters (y_true, y_pred), but it is called with (output, "
+                "label): the predictions come first. Swap them, or subclass Loss."
+            )
+        parameter = parameters.get("sample_weight")
         self._weight_by_name = parameter is not None and parameter.kind != parameter.POSITIONAL_ONLY
         self._weight_third = (
             not self._weight_by_name

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fedlane._src import structure
+from fedlane._src.learning.warn import warn
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
 from fedlane.errors import ModelError
@@ -25,13 +26,14 @@ def call_with_aligned_labels(
 ) -> Any:
     """Traces `function(label, output, sample_weight)`."""
     given, nesting = structure.flatten((label, sample_weight))
-    outputs = _tensors(output)
+    originals, outputs = list(given), _tensors(output)
     reshaped: set[int] = set()
     while True:
         label, sample_weight = nesting.unflatten(given)
         result = function(label, output, sample_weight)
         accident = _find_accident(result, given, outputs, reshaped)
         if accident is None:
+            _warn_if_spread(result, originals, outputs)
             return result
         position, shape = accident
         if position in reshaped:
@@ -48,21 +50,74 @@ def _find_accident(
     result: Any, given: list[Tensor], outputs: list[Tensor], reshaped: set[int]
 ) -> tuple[int, tuple[int, ...]] | None:
     """The position in `given` of a tensor that is spread, and the shape that it should have."""
+    ancestors = list(_ancestors(_tensors(result), outputs))
+    # In `output[arange(n), label]`, the labels meet row numbers rather than the predictions.
+    indices = {id(operands[1]) for node, operands in ancestors if _op(node) == "gather"}
+    for node, operands in ancestors:
+        for data, other in itertools.permutations(operands, 2):
+            for position, source in enumerate(given):
+                shape = _shape_to_match(source, data, other, node)
+                if shape is None or _comes_from(data, outputs):
+                    continue
+                settled = outputs + [given[i] for i in reshaped - {position}]
+                is_row_numbers = id(node) in indices and not _comes_from(other, given)
+                if is_row_numbers or _comes_from(other, settled):
+                    return position, shape
+    return None
 
-    def comes_from(x: Tensor, sources: list[Tensor]) -> bool:
-        return any(current_trace().depends_on(x, source) for source in sources)
 
+def _shape_to_match(
+    source: Tensor, data: Tensor, other: Tensor, result: Tensor
+) -> tuple[int, ...] | None:
+    """The shape that `source` needs, if `data` has it as given and is spread over `other`.
+
+    `data` may have gained last axes, as from `one_hot`.
+    """
+    gained = data.ndim - source.ndim
+    if gained < 0 or gained > other.ndim or data.shape[: source.ndim] != source.shape:
+        return None
+    shape = other.shape[: other.ndim - gained]
+    if not _spreads(source.shape, shape, result.shape[: result.ndim - gained]):
+        return None
+    if not _comes_from(data, [source]):
+        return None
+    if gained and (
+        source.shape != (*shape, 1)
+        or any(
+            x.shape[: source.ndim] != source.shape and _comes_from(x, [source])
+            for x, _ in _ancestors([data], [source])
+        )
+    ):
+        return None
+    return shape
+
+
+def _warn_if_spread(result: Any, given: list[Tensor], outputs: list[Tensor]) -> None:
+    """For labels that the function itself reshaped, so that no shape of ours would help."""
     for node, operands in _ancestors(_tensors(result), outputs):
         for data, other in itertools.permutations(operands, 2):
-            if not _spreads(data.shape, other.shape, node.shape) or comes_from(data, outputs):
-                continue
-            for position, source in enumerate(given):
-                settled = outputs + [given[i] for i in reshaped - {position}]
-                # An operand of another shape than its source was reshaped on purpose.
-                is_as_given = source.shape == data.shape and comes_from(data, [source])
-                if is_as_given and comes_from(other, settled):
-                    return position, other.shape
-    return None
+            if (
+                _spreads(data.shape, other.shape, node.shape)
+                and _comes_from(data, given)
+                and not _comes_from(data, outputs)
+                and _comes_from(other, outputs)
+            ):
+                warn(
+                    f"A loss or metric reshapes labels or sample weights to {data.shape} and "
+                    f"combines them with predictions of shape {other.shape}, which broadcasts each "
+                    "example against all the others. Give both one shape; or, if you mean every "
+                    "pair, write a[:, None] and b[None, :]."
+                )
+                return
+
+
+def _comes_from(x: Tensor, sources: list[Tensor]) -> bool:
+    return any(current_trace().depends_on(x, source) for source in sources)
+
+
+def _op(x: Tensor) -> str | None:
+    producer = current_trace().producer(x)
+    return None if producer is None else producer[0]
 
 
 def _spreads(a: tuple[int, ...], b: tuple[int, ...], result: tuple[int, ...]) -> bool:

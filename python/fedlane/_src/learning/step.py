@@ -10,6 +10,7 @@ from fedlane._src import structure, wire
 from fedlane._src.learning import arrays
 from fedlane._src.learning.model import Batch, BatchOutput, Model, ModelWeights
 from fedlane._src.specs import FLOAT32, INT32, TensorType
+from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import Trace
 from fedlane.errors import ModelError
 
@@ -63,8 +64,23 @@ def trace_step(model: Model, types: Sequence[TensorType], split: Split, training
         return Step(
             trace.graph([forward.objective, *updated.values(), *state, *tallies]),
             StepOutputs(tuple(updated), tuple(map(arrays.type_of, tallies)), nesting),
-            any(trace.depends_on(forward.objective, weight) for weight in trainable),
+            _has_gradient(trace, forward.objective, trainable),
         )
+
+
+def _has_gradient(trace: Trace, objective: Tensor, weights: Sequence[Tensor]) -> bool:
+    """Whether some weight reaches `objective` through floats alone, and past no stop_gradient."""
+    seen = set()
+    pending = [trace.lift(objective)]
+    while pending:
+        tensor = pending.pop()
+        if tensor.dtype != FLOAT32 or id(tensor) in seen:
+            continue
+        seen.add(id(tensor))
+        producer = trace.producer(tensor)
+        if producer is not None and producer[0] != "stop_gradient":
+            pending.extend(producer[1])
+    return any(id(weight) in seen for weight in weights)
 
 
 def model_signature(model: Model, outputs: StepOutputs) -> pb.ModelSignature:

@@ -86,7 +86,8 @@ class StepCache:
             if self._training and not step.uses_trainable:
                 warn(
                     "The loss depends on no trainable weight, so training will change nothing. "
-                    "The model must compute with the weights that it is passed."
+                    "The model must compute with the weights that it is passed, and no gradient "
+                    "passes through argmax, a comparison, integers or stop_gradient."
                 )
             self._program = Cached(self._parts.program(model_signature(self._model, step.outputs)))
             self._first_type, self._outputs = batch_type, step.outputs

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedlane import ops
 from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.warn import warn
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
 from fedlane._src.tracing.tensor import Tensor
@@ -48,6 +49,11 @@ def _class_scores(y_pred: Any, axis: int = -1) -> Tensor:
     scores = as_floats(y_pred, "the predictions")
     if not -scores.ndim <= axis < scores.ndim:
         raise ModelError(f"Predictions of shape {scores.shape} have no class axis {axis}.")
+    if scores.shape[axis] == 1:
+        warn(
+            "With one score for each example, a categorical cross-entropy is always 0 and an "
+            "accuracy always 1. Use BinaryCrossentropy and BinaryAccuracy."
+        )
     return scores if axis % scores.ndim == scores.ndim - 1 else ops.moveaxis(scores, axis, -1)
 
 

@@ -53,7 +53,13 @@ def softmax_cross_entropy(logits: TensorLike, labels: TensorLike, axis: int = -1
 
 @operation
 def sigmoid_cross_entropy(logits: TensorLike, labels: TensorLike) -> Tensor:
-    """The loss of each logit, for a label that is the probability of "yes"."""
+    """The loss of each logit, for a label that is the probability of "yes".
+
+    Labels of shape (n,) also fit logits of shape (n, 1), and the reverse.
+    """
+    logits, labels = floating(logits), floating(labels)
+    if logits.shape == (*labels.shape, 1) or labels.shape == (*logits.shape, 1):
+        labels = reshaped(labels, logits.shape)
     logits, labels = _same_shape(logits, labels)
     ramp, bend = softplus_terms(logits)
     # The large terms cancel first, so that a small loss keeps its digits.
