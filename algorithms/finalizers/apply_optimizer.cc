@@ -13,11 +13,11 @@ Value Subtract(Value weight, Value delta) {
   return Cast(Cast(weight, DType::kInt32) - whole, weight.dtype());
 }
 
-// One element that is not finite spoils the total.
+// Zero times an element is zero, or NaN if the element is not finite.
 Value AllFinite(GraphBuilder& builder, const Values& values) {
   Value total = Fill(builder, {}, 0);
   for (const Value value : values) {
-    if (value.dtype() == DType::kFloat32) total = total + Total(value);
+    if (value.dtype() == DType::kFloat32) total = total + Total(value * 0);
   }
   return Apply("is_finite", {total});
 }
