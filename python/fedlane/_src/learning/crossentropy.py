@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from fedlane import nn, ops
 from fedlane._src.learning import arguments, targets
-from fedlane._src.learning.warn import warn
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
+from fedlane._src.warn import warn
 
 # Keras keeps probabilities this far from 0 and 1.
 _EPSILON = 1e-7

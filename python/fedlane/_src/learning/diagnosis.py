@@ -11,8 +11,8 @@ from fedlane._src.data.batch_type import BatchType
 from fedlane._src.data.cohort import Cohort
 from fedlane._src.learning.model import Model
 from fedlane._src.learning.step import Split, trace_step
-from fedlane._src.learning.warn import is_own_file
 from fedlane._src.specs import TensorType
+from fedlane._src.warn import is_own_file
 from fedlane.errors import DataError, FedlaneError, ModelError
 
 # Each costs a trace, on the way to an error.

@@ -14,9 +14,9 @@ from fedlane._src.learning.losses import Loss, as_losses, reduce_losses
 from fedlane._src.learning.metric_set import MetricFunctions, MetricList
 from fedlane._src.learning.metrics import Metric
 from fedlane._src.learning.model import Batch, ForwardPass, Model, ModelWeights
-from fedlane._src.learning.warn import warn
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
+from fedlane._src.warn import warn
 from fedlane.errors import ModelError
 
 

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from fedlane._src import structure
-from fedlane._src.learning.warn import warn
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
+from fedlane._src.warn import warn
 from fedlane.errors import ModelError
 
 

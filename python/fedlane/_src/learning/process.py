@@ -25,10 +25,10 @@ from fedlane._src.learning.state import (
 from fedlane._src.learning.step import StepOutputs, model_signature
 from fedlane._src.learning.step_cache import StepCache
 from fedlane._src.learning.totals import Totals
-from fedlane._src.learning.warn import warn
 from fedlane._src.runtime.current import run_job
 from fedlane._src.runtime.job import Cached, Job
 from fedlane._src.specs import Array
+from fedlane._src.warn import warn
 from fedlane.errors import ModelError
 
 _MAX_SEED = 2**64 - 1

@@ -15,9 +15,9 @@ from fedlane._src.learning import diagnosis
 from fedlane._src.learning.model import Model
 from fedlane._src.learning.parts import Parts
 from fedlane._src.learning.step import Step, StepOutputs, model_signature, trace_step
-from fedlane._src.learning.warn import warn
 from fedlane._src.runtime.forks import claim_process
 from fedlane._src.runtime.job import Cached
+from fedlane._src.warn import warn
 from fedlane.errors import ModelError
 
 MAX_CACHED_STEPS = 256

@@ -6,10 +6,10 @@ from typing import Any
 
 from fedlane import ops
 from fedlane._src.learning.arguments import type_name
-from fedlane._src.learning.warn import warn
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
 from fedlane._src.tracing.tensor import Tensor
+from fedlane._src.warn import warn
 from fedlane.errors import DataError, ModelError
 
 

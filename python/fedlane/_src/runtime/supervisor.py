@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from fedlane._src.learning.warn import warn
 from fedlane._src.runtime import background, forks
 from fedlane._src.runtime.exchange import run_round
 from fedlane._src.runtime.job import Job, JobResult
 from fedlane._src.runtime.lost import BackendClosedError, WorkerLostError
+from fedlane._src.warn import warn
 from fedlane.errors import WorkerError
 
 if TYPE_CHECKING:
