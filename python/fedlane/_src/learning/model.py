@@ -9,8 +9,10 @@ import numpy as np
 
 from fedlane._src import structure
 from fedlane._src.data.input_spec import normalize_input_spec
-from fedlane._src.learning import arrays
+from fedlane._src.learning import arrays, frameworks
 from fedlane._src.learning.arguments import is_factory, type_name
+from fedlane._src.learning.class_weights import ClassWeights
+from fedlane._src.learning.traced_optimizer import OptimizerContext
 from fedlane._src.learning.weights_layout import snapshot_weights
 from fedlane._src.tracing.tensor import Tensor
 from fedlane.errors import ModelError
@@ -26,13 +28,21 @@ class ModelWeights(NamedTuple):
     non_trainable: Any
 
     @classmethod
-    def from_model(cls, model: Model) -> ModelWeights:
-        """A copy of the model's weights."""
-        return _require_model(model, "from_model").initial_weights
+    def from_model(cls, model: Any) -> ModelWeights:
+        """A copy of the weights of a Fedlane model, a Keras model or a torch module."""
+        if isinstance(model, Model):
+            return model.initial_weights
+        return cls(*_weights_module(model, "from_model").read_weights(model))
 
-    def assign_weights_to(self, model: Model) -> None:
-        """Copies these weights into `model`. Processes already built from it do not change."""
-        _require_model(model, "assign_weights_to")._assign(self)
+    def assign_weights_to(self, model: Any) -> None:
+        """Copies these weights into a Fedlane model, a Keras model or a torch module.
+
+        Processes that were already built from it do not change.
+        """
+        if isinstance(model, Model):
+            model._assign(self)
+        else:
+            _weights_module(model, "assign_weights_to").write_weights(model, self)
 
     def convert_variables_to_arrays(self) -> ModelWeights:
         """A copy in which every weight is a NumPy array."""
@@ -73,11 +83,15 @@ class ForwardPass(NamedTuple):
 class Model(abc.ABC):
     """The base of all models. A subclass supplies weights, metrics and a traced forward pass."""
 
-    def __init__(self, initial_weights: Any, metrics: MetricSet, input_spec: Any) -> None:
+    def __init__(
+        self, initial_weights: Any, metrics: MetricSet, input_spec: Any, class_weight: Any = None
+    ) -> None:
         self._layout, self._weights = snapshot_weights(initial_weights)
         self._metrics = metrics
         self._input_spec = input_spec
         self._batch_spec = normalize_input_spec(input_spec)
+        # In training, `_forward` gets them as part of `batch.sample_weight`.
+        self._class_weights = None if class_weight is None else ClassWeights(class_weight)
 
     @property
     def initial_weights(self) -> ModelWeights:
@@ -93,31 +107,69 @@ class Model(abc.ABC):
     def _forward(self, weights: ModelWeights, batch: Batch, training: bool) -> ForwardPass:
         """Traces one batch. In training, `ops.assign` updates the non-trainable weights."""
 
+    def _constrain(self, trainable: list[Tensor]) -> list[Tensor]:
+        """Traces what is done to the flat trainable weights after each of a client's steps."""
+        return trainable
+
+    def _framework_optimizer_context(self) -> OptimizerContext:
+        """What optimizers may know of the trainable weights.
+
+        A framework's model returns `super()`'s with `._replace(names=..., variables=...)`.
+        """
+        return OptimizerContext(self._layout.trainable.types, self._layout.trainable.names)
+
+    def _run_in_framework(
+        self, x: Any, y: Any, sample_weight: Any, training: bool
+    ) -> tuple[Any, Any, Any] | None:
+        """Runs a batch in the model's own framework, from `initial_weights`; None without one.
+
+        The arguments are nested NumPy arrays in a graph's dtypes, and class weights are already
+        part of `sample_weight`. The results are NumPy too: the outputs, nested as `_forward` nests
+        its predictions; the objective, regularizers included; and its gradient for each trainable
+        weight, as a flat list with zeros or None where there is none. The user's model must be
+        left as it was.
+        """
+        return None
+
     def _assign(self, weights: ModelWeights) -> None:
         self._weights = tuple(map(arrays.unaliased, self._layout.leaves(weights, "The weights")))
 
 
-def resolve_model(model_fn: Any) -> Model:
+_KINDS = "a FunctionalModel, or the result of from_keras_model or from_torch_module"
+_WRAPPERS = {
+    "keras": ("Keras model", "from_keras_model(model, loss=...)"),
+    "torch": ("torch module", "from_torch_module(module, loss=...)"),
+}
+
+
+def resolve_model(model_fn: Any, argument: str = "model_fn") -> Model:
     """The model that a builder's first argument is, or returns."""
-    if isinstance(model_fn, Model):
-        return model_fn
-    if not is_factory(model_fn):
+    is_called = frameworks.model_package(model_fn) is None and is_factory(model_fn)
+    model = model_fn() if is_called else model_fn
+    if isinstance(model, Model):
+        return model
+    if package := frameworks.model_package(model):
+        kind, wrapper = _WRAPPERS[package]
         raise ModelError(
-            "model_fn must be a fl.learning.models.FunctionalModel, or a function without "
-            f"arguments that returns one, not a {type_name(model_fn)}."
+            f"{argument} {'returned' if is_called else 'is'} a bare {kind}, which has to be "
+            f"wrapped with its loss: fl.learning.models.{wrapper}."
         )
-    model = model_fn()
-    if not isinstance(model, Model):
+    if is_called:
         raise ModelError(
-            f"model_fn must return a fl.learning.models.FunctionalModel, not a {type_name(model)}."
-        )
-    return model
-
-
-def _require_model(model: Any, method: str) -> Model:
-    if not isinstance(model, Model):
-        raise ModelError(
-            f"ModelWeights.{method} takes a fl.learning.models.FunctionalModel, not a "
+            f"{argument} must return a model of fl.learning.models ({_KINDS}), not a "
             f"{type_name(model)}."
         )
-    return model
+    raise ModelError(
+        f"{argument} must be a model of fl.learning.models ({_KINDS}), or a function without "
+        f"arguments that returns one, not a {type_name(model)}."
+    )
+
+
+def _weights_module(model: Any, method: str) -> Any:
+    package = frameworks.model_package(model)
+    if package is None:
+        raise ModelError(
+            f"ModelWeights.{method} takes a model of fl.learning.models, a Keras model or a torch "
+            f"module, not a {type_name(model)}."
+        )
+    return frameworks.converters(package, "weights")

@@ -15,6 +15,7 @@ from fedlane._src.learning import diagnosis
 from fedlane._src.learning.model import Model
 from fedlane._src.learning.parts import Parts
 from fedlane._src.learning.step import Step, StepOutputs, model_signature, trace_step
+from fedlane._src.learning.unsupported import UnsupportedError
 from fedlane._src.runtime.forks import claim_process
 from fedlane._src.runtime.job import Cached
 from fedlane._src.warn import warn
@@ -48,6 +49,8 @@ class StepCache:
         if example is not None:
             try:
                 step = self._trace(example)
+            except UnsupportedError:
+                raise
             except Exception as error:
                 raise diagnosis.explain_spec_failure(error, example) from error
             self._add(example, step)
@@ -72,6 +75,8 @@ class StepCache:
             return cached
         try:
             step = self._trace(batch_type)
+        except UnsupportedError:
+            raise
         except Exception as error:
             raise diagnosis.explain_client_failure(
                 error, batch_type, cohort, self._first_type, self._model, self._training
