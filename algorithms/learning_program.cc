@@ -22,7 +22,8 @@ constexpr Named<Aggregator> kAggregators[] = {{"mean", WeightedMean},
                                               {"unweighted_mean", UnweightedMean}};
 constexpr Named<Finalizer> kFinalizers[] = {{"apply_optimizer", ApplyOptimizer},
                                             {"keep_weights", KeepWeights}};
-constexpr Named<OptimizerMaker> kOptimizers[] = {{"sgdm", MakeSgdm}, {"adam", MakeAdam}};
+constexpr Named<OptimizerMaker> kOptimizers[] = {
+    {"sgdm", MakeSgdm}, {"adam", MakeAdam}, {"traced_optimizer", MakeTraced}};
 
 template <typename Function, size_t kCount>
 absl::StatusOr<Function*> Find(const Named<Function> (&parts)[kCount], const std::string& role,

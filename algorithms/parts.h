@@ -3,6 +3,7 @@
 #ifndef FEDLANE_ALGORITHMS_PARTS_H_
 #define FEDLANE_ALGORITHMS_PARTS_H_
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -62,8 +63,9 @@ struct Optimizer {
   // What the steps change.
   std::vector<Variable> slots;
   // Replaces `slots` and `weights` with their next values.
-  void (*step)(const Values& hyperparameters, const Values& gradients, Values& slots,
-               Values& weights) = nullptr;
+  std::function<void(const Values& hyperparameters, const Values& gradients, Values& slots,
+                     Values& weights)>
+      step;
 };
 
 // Returns the weights that clients start from.
@@ -85,6 +87,7 @@ Finalizer ApplyOptimizer;
 Finalizer KeepWeights;
 OptimizerMaker MakeSgdm;
 OptimizerMaker MakeAdam;
+OptimizerMaker MakeTraced;
 
 // Fails unless the part has exactly these options, and this many children.
 absl::Status CheckPart(const PartSpec& spec, absl::Span<const AttributeSpec> options = {},

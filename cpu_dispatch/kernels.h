@@ -120,6 +120,23 @@ using ReduceKernel = void (*)(const void* in, int64_t outer, int64_t extent, int
 // in[rows, columns] -> out[rows, columns], along each row. `out` may be `in`.
 using RowKernel = void (*)(const float* in, int64_t rows, int64_t columns, float* out);
 
+// Windows on an image whose channels come last. Channel c of tap t of window p is
+// image[corners[p] + taps[t] + c]. There is at least one tap.
+struct Windows {
+  int64_t channels;
+  const int32_t* corners;
+  int64_t count;
+  const int32_t* taps;
+  int64_t tap_count;
+};
+
+// What each tap counts for: weights[t, c], in a fused multiply-add; else one where chosen[p, c] is
+// t and nothing elsewhere; else, if both are null, one.
+struct TapFactors {
+  const float* weights;
+  const int32_t* chosen;
+};
+
 struct Kernels {
   int64_t matmul_scratch_bytes;
   void (*matmul)(const Matmul& product);
@@ -137,6 +154,24 @@ struct Kernels {
   // out[j * out_row_stride + i] = in[i * in_row_stride + j], for 32-bit elements of any type.
   void (*transpose)(const void* in, int64_t rows, int64_t columns, int64_t in_row_stride, void* out,
                     int64_t out_row_stride);
+
+  // Their sums run over ascending windows, and within a window over ascending taps.
+  // out[p, c] = the sum of a window's taps, from zero.
+  void (*window_sum)(const Windows& windows, TapFactors factors, const float* image, float* out);
+  // Its adjoint: adds values[p, c] to each tap.
+  void (*window_spread)(const Windows& windows, TapFactors factors, const float* values,
+                        float* image);
+  // sums[t, c] += values[p, c] * the tap, in a fused multiply-add.
+  void (*window_correlate)(const Windows& windows, const float* image, const float* values,
+                           float* sums);
+  // The largest tap and the first position of it; or the last NaN.
+  void (*window_max)(const Windows& windows, const float* image, float* out, int32_t* chosen);
+
+  // patches[p, t, c] = the tap.
+  void (*copy_patches)(const Windows& windows, const float* image, float* patches);
+  // Its adjoint. For each run of taps that are neighbours in the image, it adds in ascending
+  // windows.
+  void (*add_patches)(const Windows& windows, const float* patches, float* image);
 
   // Multiples of 2^-24 in [0, 1). Element e is the top 24 bits of word (e / 16) % 2 of
   // Threefry-2x32-20 on the counter (e / 32 * 16 + e % 16, 0), under the key's (low, high) words.

@@ -40,6 +40,9 @@ bool TableIsComplete(const Kernels& kernels) {
          std::ranges::all_of(kernels.reduce, present) && present(kernels.matmul) &&
          present(kernels.softmax) && present(kernels.log_softmax) &&
          present(kernels.softmax_cross_entropy) && present(kernels.transpose) &&
+         present(kernels.window_sum) && present(kernels.window_spread) &&
+         present(kernels.window_correlate) && present(kernels.window_max) &&
+         present(kernels.copy_patches) && present(kernels.add_patches) &&
          present(kernels.random_uniform);
 }
 
@@ -143,6 +146,23 @@ bool TransposeWorks(const Kernels& kernels) {
       in, [&](int32_t e) { return out[e % kColumns * kCount + e / kColumns] == e; });
 }
 
+// One window on two pixels, of ones and of twos.
+bool WindowsWork(const Kernels& kernels) {
+  const int32_t corner = 0, taps[] = {0, kCount};
+  const Windows windows{kCount, &corner, 1, taps, 2};
+  std::vector<float> image(2 * kCount, 2), patches(2 * kCount);
+  std::fill_n(image.begin(), kCount, 1);
+  Row sums = {}, largest = {};
+  std::vector<int32_t> chosen(kCount);
+  kernels.window_sum(windows, {.weights = image.data()}, image.data(), sums.data());
+  kernels.window_max(windows, image.data(), largest.data(), chosen.data());
+  kernels.copy_patches(windows, image.data(), patches.data());
+  kernels.window_correlate(windows, image.data(), sums.data(), patches.data());
+  kernels.window_spread(windows, {.chosen = chosen.data()}, largest.data(), image.data());
+  kernels.add_patches(windows, patches.data(), image.data());
+  return AllNear(sums, 5) && AllNear(largest, 2) && image.front() == 7 && image.back() == 16;
+}
+
 // Threefry-2x32-20's published answer for a zero key and counter.
 bool RandomWorks(const Kernels& kernels) {
   Row out = {};
@@ -163,7 +183,8 @@ std::string SelfTest(const Kernels& kernels) {
   };
   constexpr Family kFamilies[] = {{"matmul", MatmulWorks},       {"element-wise", MapsWork},
                                   {"reduction", ReductionsWork}, {"softmax", SoftmaxWorks},
-                                  {"transpose", TransposeWorks}, {"random", RandomWorks}};
+                                  {"transpose", TransposeWorks}, {"window", WindowsWork},
+                                  {"random", RandomWorks}};
   for (const Family& family : kFamilies) {
     if (!family.works(kernels)) {
       return std::string("the ") + family.name + " kernels gave a wrong answer";

@@ -14,11 +14,25 @@ Value Delta(Value start, Value end) {
   return Cast(Cast(start, dtype) - Cast(end, dtype), DType::kFloat32);
 }
 
+// A graph that maps the trainable weights to allowed ones after each step, or null.
+absl::StatusOr<std::shared_ptr<const Graph>> ReadConstraints(const PartSpec& spec,
+                                                             const Types& weights) {
+  if (!spec.options.contains("constraints")) return nullptr;
+  const auto& graph = Get<std::shared_ptr<const Graph>>(spec.options, "constraints");
+  FL_REQUIRE(graph->TypesOf(graph->inputs) == weights && graph->TypesOf(graph->outputs) == weights,
+             "the constraints were not traced for the weights ", TypesText(weights));
+  return graph;
+}
+
 }  // namespace
 
 absl::StatusOr<ClientUpdate> ModelDeltaWork(PartContext& context, const Weights& start) {
   const PartSpec& spec = context.spec();
-  FL_RETURN_IF_ERROR(CheckPart(spec, {{"weighting", AttributeKind::kText}}, 1));
+  std::vector<AttributeSpec> options = {{"weighting", AttributeKind::kText}};
+  if (spec.options.contains("constraints"))
+    options.push_back({"constraints", AttributeKind::kGraph});
+  FL_RETURN_IF_ERROR(CheckPart(spec, options, 1));
+  FL_ASSIGN_OR_RETURN(const auto constraints, ReadConstraints(spec, context.model().trainable));
   const auto& weighting = Get<std::string>(spec.options, "weighting");
   FL_REQUIRE(weighting == "num_examples" || weighting == "uniform", "unknown client weighting '",
              weighting, "'");
@@ -30,9 +44,11 @@ absl::StatusOr<ClientUpdate> ModelDeltaWork(PartContext& context, const Weights&
   for (const Variable& slot : optimizer.slots) {
     learner.carry.push_back(Fill(round.client(), slot.type, slot.initial));
   }
-  learner.learn = [step = optimizer.step](Value objective, const Values& hyperparameters,
-                                          Values& slots, Values& trainable) {
+  learner.learn = [step = optimizer.step, constraints](Value objective,
+                                                       const Values& hyperparameters, Values& slots,
+                                                       Values& trainable) {
     step(hyperparameters, Gradients(objective, trainable), slots, trainable);
+    if (constraints != nullptr) trainable = objective.builder->Inline(*constraints, trainable);
   };
   const PassResult end = RunModelPass(context, start, std::move(learner));
 

@@ -22,6 +22,13 @@ void SoftmaxCrossEntropy(const float* logits, const int32_t* labels, int64_t row
 void Transpose(const void* in, int64_t rows, int64_t columns, int64_t in_row_stride, void* out,
                int64_t out_row_stride);
 
+void WindowSum(const Windows& given, TapFactors factors, const float* image, float* out);
+void WindowSpread(const Windows& given, TapFactors factors, const float* values, float* image);
+void WindowCorrelate(const Windows& given, const float* image, const float* values, float* sums);
+void WindowMax(const Windows& given, const float* image, float* out, int32_t* chosen);
+void CopyPatches(const Windows& given, const float* image, float* patches);
+void AddPatches(const Windows& given, const float* patches, float* image);
+
 void RandomUniform(uint64_t key, int64_t count, float* out);
 
 }  // namespace fedlane::cpu::FEDLANE_TIER

@@ -23,6 +23,12 @@ consteval Kernels MakeTable(std::integer_sequence<int, kMaps...> /*maps*/,
       .log_softmax = LogSoftmax,
       .softmax_cross_entropy = SoftmaxCrossEntropy,
       .transpose = Transpose,
+      .window_sum = WindowSum,
+      .window_spread = WindowSpread,
+      .window_correlate = WindowCorrelate,
+      .window_max = WindowMax,
+      .copy_patches = CopyPatches,
+      .add_patches = AddPatches,
       .random_uniform = RandomUniform,
   };
 }

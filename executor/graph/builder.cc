@@ -50,7 +50,7 @@ absl::StatusOr<Values> GraphBuilder::TryAdd(const Op& op, absl::Span<const Value
   for (const Value input : inputs)
     FL_REQUIRE(input.builder == this, "an input is not in its graph");
   FL_RETURN_IF_ERROR(CheckAttributes(attributes, op.attributes));
-  if (op.expand) return op.expand(inputs);
+  if (op.expand) return op.expand(inputs, attributes);
 
   FL_ASSIGN_OR_RETURN(Types types, op.infer({TypesOf(inputs), attributes}));
   for (const TensorType& type : types) FL_RETURN_IF_ERROR(type.Validate());
@@ -63,6 +63,21 @@ absl::StatusOr<Values> GraphBuilder::TryAdd(const Op& op, absl::Span<const Value
     node.outputs.push_back(outputs.back().id);
   }
   graph_.nodes.push_back(std::move(node));
+  return outputs;
+}
+
+absl::StatusOr<Values> GraphBuilder::Widen(Value output, Attributes attributes) {
+  const int position = producers_[output.id];
+  Node& node = graph_.nodes[position];
+  FL_ASSIGN_OR_RETURN(Types types, node.op->infer({graph_.TypesOf(node.inputs), attributes}));
+  for (const TensorType& type : types) FL_RETURN_IF_ERROR(type.Validate());
+  node.attributes = std::move(attributes);
+  Values outputs;
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (i == node.outputs.size())
+      node.outputs.push_back(NewValue(std::move(types[i]), position).id);
+    outputs.push_back({this, node.outputs[i]});
+  }
   return outputs;
 }
 

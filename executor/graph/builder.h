@@ -47,6 +47,10 @@ class GraphBuilder {
   Values Add(std::string_view op, absl::Span<const Value> inputs, Attributes attributes = {});
   Values Add(const Op& op, absl::Span<const Value> inputs, Attributes attributes);
 
+  // Gives the node that computes `output` attributes with which it has further outputs, after the
+  // ones that it had. Returns them all.
+  absl::StatusOr<Values> Widen(Value output, Attributes attributes);
+
   // Copies `graph` in, on `arguments`, and returns its outputs.
   Values Inline(const Graph& graph, absl::Span<const Value> arguments);
 

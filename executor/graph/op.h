@@ -97,7 +97,7 @@ struct Op {
   // As one instruction in a fused element-wise chain:
   std::function<cpu::MapOp(const OpCall&)> map;
   // By adding other nodes in its place, at once:
-  std::function<absl::StatusOr<Values>(absl::Span<const Value> inputs)> expand;
+  std::function<absl::StatusOr<Values>(absl::Span<const Value> inputs, const Attributes&)> expand;
   // Or not at all, because its output is its input's memory:
   bool is_view = false;
 };

@@ -29,7 +29,7 @@ std::vector<Op> BasicOps() {
       // (y, x...) -> dy/dx...
       {.name = "gradient",
        .inputs = kAnyInputs,
-       .expand = [](absl::Span<const Value> inputs) -> absl::StatusOr<Values> {
+       .expand = [](absl::Span<const Value> inputs, const Attributes&) -> absl::StatusOr<Values> {
          FL_REQUIRE(inputs.size() > 1, "needs something to differentiate by");
          return Gradients(inputs[0], inputs.subspan(1));
        }},

@@ -9,13 +9,16 @@ namespace fedlane {
 
 // One for each file in this folder that defines ops.
 std::vector<Op> BasicOps();
+std::vector<Op> ConvolutionOps();
 std::vector<Op> ElementwiseOps();
 std::vector<Op> IndexingOps();
 std::vector<Op> LayoutOps();
 std::vector<Op> MatmulOps();
 std::vector<Op> OrderingOps();
+std::vector<Op> PoolingOps();
 std::vector<Op> RandomOps();
 std::vector<Op> ReductionOps();
+std::vector<Op> ScanOps();
 std::vector<Op> SoftmaxOps();
 
 }  // namespace fedlane

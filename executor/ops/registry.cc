@@ -9,8 +9,9 @@ namespace {
 const std::map<std::string_view, Op>& Registry() {
   static const auto* const registry = [] {
     auto* ops = new std::map<std::string_view, Op>;
-    for (const auto family : {BasicOps, ElementwiseOps, IndexingOps, LayoutOps, MatmulOps,
-                              OrderingOps, RandomOps, ReductionOps, SoftmaxOps}) {
+    for (const auto family :
+         {BasicOps, ConvolutionOps, ElementwiseOps, IndexingOps, LayoutOps, MatmulOps, OrderingOps,
+          PoolingOps, RandomOps, ReductionOps, ScanOps, SoftmaxOps}) {
       for (const Op& op : family()) ops->emplace(op.name, op);
     }
     return ops;

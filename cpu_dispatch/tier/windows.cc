@@ -1,0 +1,146 @@
+// Sliding windows over an image whose channels come last. Vectors run across the channels.
+#include <cstdint>
+
+#include "cpu_dispatch/kernels.h"
+#include "cpu_dispatch/tier/entry_points.h"
+#include "cpu_dispatch/tier/simd.h"
+
+namespace fedlane::cpu::FEDLANE_TIER {
+namespace {
+
+// Calls visit(first, lanes) for each vector of `count` elements. All but the last are whole, which
+// the compiler can see.
+template <class Visit>
+HWY_INLINE void ForEachVector(int64_t count, Visit visit) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) visit(first, kLanes);
+  if (first < count) visit(first, count - first);
+}
+
+// Calls visit(the window's offset in the image, its result's offset, the channel, lanes).
+template <class Visit>
+HWY_INLINE void ForEachResult(const Windows& windows, Visit visit) {
+  for (int64_t p = 0; p < windows.count; ++p) {
+    ForEachVector(windows.channels, [&](int64_t c, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+      visit(windows.corners[p] + c, p * windows.channels + c, c, lanes);
+    });
+  }
+}
+
+// Calls loop(add_term), where add_term(sum, x, tap, result, channel, lanes) is `sum` plus the term
+// that `factors` makes of x.
+template <class Loop>
+HWY_INLINE void WithTerms(const Windows& windows, TapFactors factors, Loop loop) {
+  if (factors.weights != nullptr) {
+    loop([=](Floats sum, Floats x, int64_t tap, int64_t, int64_t c, int64_t lanes)
+             FEDLANE_INLINE_LAMBDA {
+               return Fma(x, LoadUpTo(factors.weights + tap * windows.channels + c, lanes), sum);
+             });
+  } else if (factors.chosen != nullptr) {
+    loop([=](Floats sum, Floats x, int64_t tap, int64_t at, int64_t, int64_t lanes)
+             FEDLANE_INLINE_LAMBDA {
+               const auto chosen =
+                   hn::Eq(LoadUpTo(factors.chosen + at, lanes), Splat(static_cast<int32_t>(tap)));
+               return hn::Add(sum, hn::IfThenElseZero(hn::RebindMask(kFloats, chosen), x));
+             });
+  } else {
+    loop([](Floats sum, Floats x, int64_t, int64_t, int64_t, int64_t)
+             FEDLANE_INLINE_LAMBDA { return hn::Add(sum, x); });
+  }
+}
+
+// Calls visit(offset in the image, offset in the patches, lanes). Taps that are neighbours in the
+// image move together, which matters where the channels are few.
+template <class Visit>
+HWY_INLINE void ForEachPatchVector(const Windows& windows, Visit visit) {
+  const int64_t patch = windows.tap_count * windows.channels;
+  for (int64_t tap = 0, end = 1; tap < windows.tap_count; tap = end++) {
+    while (end < windows.tap_count && windows.taps[end] == windows.taps[end - 1] + windows.channels)
+      ++end;
+    for (int64_t p = 0; p < windows.count; ++p) {
+      const int64_t from = windows.corners[p] + windows.taps[tap];
+      const int64_t to = p * patch + tap * windows.channels;
+      ForEachVector((end - tap) * windows.channels,
+                    [&](int64_t i, int64_t lanes)
+                        FEDLANE_INLINE_LAMBDA { visit(from + i, to + i, lanes); });
+    }
+  }
+}
+
+}  // namespace
+
+void WindowSum(const Windows& given, TapFactors factors, const float* image, float* out) {
+  // A copy, which stores cannot alias.
+  const Windows windows = given;
+  WithTerms(windows, factors, [&](auto add_term) FEDLANE_INLINE_LAMBDA {
+    ForEachResult(windows, [&](int64_t corner, int64_t at, int64_t c,
+                               int64_t lanes) FEDLANE_INLINE_LAMBDA {
+      Floats sum = hn::Zero(kFloats);
+      for (int64_t tap = 0; tap < windows.tap_count; ++tap) {
+        sum = add_term(sum, LoadUpTo(image + corner + windows.taps[tap], lanes), tap, at, c, lanes);
+      }
+      StoreUpTo(sum, out + at, lanes);
+    });
+  });
+}
+
+void WindowSpread(const Windows& given, TapFactors factors, const float* values, float* image) {
+  const Windows windows = given;
+  WithTerms(windows, factors, [&](auto add_term) FEDLANE_INLINE_LAMBDA {
+    ForEachResult(
+        windows, [&](int64_t corner, int64_t at, int64_t c, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+          const Floats value = LoadUpTo(values + at, lanes);
+          for (int64_t tap = 0; tap < windows.tap_count; ++tap) {
+            float* target = image + corner + windows.taps[tap];
+            StoreUpTo(add_term(LoadUpTo(target, lanes), value, tap, at, c, lanes), target, lanes);
+          }
+        });
+  });
+}
+
+void WindowMax(const Windows& given, const float* image, float* out, int32_t* chosen) {
+  const Windows windows = given;
+  ForEachResult(windows,
+                [&](int64_t corner, int64_t at, int64_t, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+                  Floats best = LoadUpTo(image + corner + windows.taps[0], lanes);
+                  Ints best_tap = hn::Zero(kInts);
+                  for (int32_t tap = 1; tap < windows.tap_count; ++tap) {
+                    const Floats x = LoadUpTo(image + corner + windows.taps[tap], lanes);
+                    const auto better = hn::Or(hn::Gt(x, best), hn::IsNaN(x));
+                    best = hn::IfThenElse(better, x, best);
+                    best_tap = hn::IfThenElse(hn::RebindMask(kInts, better), Splat(tap), best_tap);
+                  }
+                  StoreUpTo(best, out + at, lanes);
+                  StoreUpTo(best_tap, chosen + at, lanes);
+                });
+}
+
+void WindowCorrelate(const Windows& given, const float* image, const float* values, float* sums) {
+  const Windows windows = given;
+  ForEachResult(windows,
+                [&](int64_t corner, int64_t at, int64_t c, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+                  const Floats value = LoadUpTo(values + at, lanes);
+                  for (int64_t tap = 0; tap < windows.tap_count; ++tap) {
+                    float* sum = sums + tap * windows.channels + c;
+                    const Floats x = LoadUpTo(image + corner + windows.taps[tap], lanes);
+                    StoreUpTo(Fma(x, value, LoadUpTo(sum, lanes)), sum, lanes);
+                  }
+                });
+}
+
+void CopyPatches(const Windows& given, const float* image, float* patches) {
+  const Windows windows = given;
+  ForEachPatchVector(windows, [=](int64_t from, int64_t to, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+    StoreUpTo(LoadUpTo(image + from, lanes), patches + to, lanes);
+  });
+}
+
+void AddPatches(const Windows& given, const float* patches, float* image) {
+  const Windows windows = given;
+  ForEachPatchVector(windows, [=](int64_t to, int64_t from, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+    StoreUpTo(hn::Add(LoadUpTo(image + to, lanes), LoadUpTo(patches + from, lanes)), image + to,
+              lanes);
+  });
+}
+
+}  // namespace fedlane::cpu::FEDLANE_TIER

@@ -1,0 +1,79 @@
+#include "executor/ops/scan.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "executor/compile/simplify.h"
+#include "executor/graph/autodiff.h"
+#include "tests/executor/harness.h"
+
+namespace fedlane::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+Values AddScanOp(GraphBuilder& builder, const Graph& body, int64_t length, const Values& inputs) {
+  const Scan scan{std::make_shared<const Graph>(body), 1, 1, length};
+  return builder.Add("scan", inputs, scan.ToAttributes());
+}
+
+int64_t Count(const Graph& graph, std::string_view op) {
+  return std::count_if(graph.nodes.begin(), graph.nodes.end(),
+                       [&](const Node& node) { return node.op->name == op; });
+}
+
+TEST(Scan, DifferentiatesHornersRuleTwice) {
+  GraphBuilder inner;
+  const Values in = inner.Inputs({Floats({}), Floats({}), Floats({})});
+  const Graph body = inner.Finish({in[0] * in[2] + in[1]}).value();
+
+  // 2x^3 + 3x + 5 at 2.
+  GraphBuilder builder;
+  const Values outer = builder.Inputs({Floats({4}), Floats({})});
+  const Value y = AddScanOp(builder, body, 4, {ScalarLike(outer[1], 0), outer[0], outer[1]})[0];
+  const Values first = Gradients(y, outer);
+  const Value second = Gradients(first[1], {outer[1]})[0];
+  const auto results = RunGraph(builder.Finish({y, first[0], first[1], second}).value(),
+                                {MakeTensor({4}, {2, 0, 3, 5}), MakeTensor({}, {2})});
+  EXPECT_THAT(Elements(results[0]), ElementsAre(27));
+  EXPECT_THAT(Elements(results[1]), ElementsAre(8, 4, 2, 1));
+  EXPECT_THAT(Elements(results[2]), ElementsAre(27));
+  EXPECT_THAT(Elements(results[3]), ElementsAre(24));
+}
+
+TEST(Scan, ARecurrentWeightCostsOneProductInEachLoopAndOneAfter) {
+  GraphBuilder inner;
+  const Values in = inner.Inputs({Floats({2, 3}), Floats({2, 3}), Floats({3, 3})});
+  const Value weight = Transpose(Apply("exp", {in[2]}), {1, 0});
+  const Graph body = inner.Finish({Apply("tanh", {Matmul(in[0], weight) + in[1]})}).value();
+
+  GraphBuilder builder;
+  const Values outer = builder.Inputs({Floats({2, 3}), Floats({5, 2, 3}), Floats({3, 3})});
+  const Value loss = Total(AddScanOp(builder, body, 5, outer)[0]);
+  const Graph graph = Prune(builder.Finish({loss, Gradients(loss, {outer[2]})[0]}).value());
+
+  EXPECT_EQ(Count(graph, "loop"), 2);
+  EXPECT_EQ(Count(graph, "matmul"), 1);
+  int64_t activations = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op != &LoopOp()) continue;
+    const Graph loop = Prune(*Scan::From(node.attributes).body);
+    EXPECT_EQ(Count(loop, "matmul"), 1);
+    EXPECT_EQ(Count(loop, "exp") + Count(loop, "transpose"), 0);
+    activations += Count(loop, "tanh");
+  }
+  EXPECT_EQ(activations, 1);
+}
+
+TEST(Scan, RefusesSlicesOfAnotherLength) {
+  GraphBuilder inner;
+  const Values in = inner.Inputs({Floats({}), Floats({})});
+  const Graph body = inner.Finish({in[0] + in[1]}).value();
+  GraphBuilder builder;
+  AddScanOp(builder, body, 4, builder.Inputs({Floats({}), Floats({3})}));
+  EXPECT_EQ(builder.status().message(),
+            "scan: takes (float32[], float32[4]), not (float32[], float32[3])");
+}
+
+}  // namespace
+}  // namespace fedlane::testing
