@@ -90,6 +90,7 @@ from fedlane._src.ops.reductions import (
     sum,
     var,
 )
+from fedlane._src.ops.scan import scan
 from fedlane._src.ops.shapes import (
     broadcast_to,
     diagonal,
@@ -229,6 +230,7 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "scan",
     "sigmoid",
     "sign",
     "sin",

@@ -8,6 +8,7 @@ import numpy as np
 
 from fedlane._src.ops.arguments import Ints, Shape, as_sizes
 from fedlane._src.specs import Array
+from fedlane.errors import ModelError
 
 # Of a standard normal distribution that is cut off at -2 and 2.
 _TRUNCATED_DEVIATION = math.sqrt(
@@ -36,6 +37,22 @@ def he_normal(shape: Ints, seed: int | np.random.Generator | None = None) -> Arr
         values[outside] = generator.standard_normal(int(outside.sum()))
     values *= math.sqrt(2 / max(_fans(sizes)[0], 1)) / _TRUNCATED_DEVIATION
     return values.astype(np.float32)
+
+
+def orthogonal(shape: Ints, seed: int | np.random.Generator | None = None) -> Array:
+    """A random float32 matrix with orthonormal rows or columns, as recurrent kernels start.
+
+    All axes but the last count as its rows.
+    """
+    sizes = as_sizes(shape)
+    if len(sizes) < 2:
+        raise ModelError(f"orthogonal: needs at least two axes, but got shape {sizes}")
+    rows, columns = math.prod(sizes[:-1]), sizes[-1]
+    draws = np.random.default_rng(seed).standard_normal((max(rows, columns), min(rows, columns)))
+    q, r = np.linalg.qr(draws)
+    # Without the signs, the result would favour some directions.
+    q = q * np.sign(np.diagonal(r))
+    return np.ascontiguousarray(q if rows >= columns else q.T, np.float32).reshape(sizes)
 
 
 def _fans(shape: Shape) -> tuple[int, int]:

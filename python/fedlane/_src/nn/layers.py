@@ -22,13 +22,7 @@ def dense(x: TensorLike, kernel: TensorLike, bias: TensorLike | None = None) -> 
     kernel = floating(kernel)
     if kernel.ndim != 2:
         raise ModelError(f"the kernel must have shape (inputs, units), not {kernel.shape}")
-    product = matmul(x, kernel)
-    if bias is None:
-        return product
-    bias = floating(bias)
-    if bias.shape != kernel.shape[1:]:
-        raise ModelError(f"a bias of shape {bias.shape} does not fit a kernel of {kernel.shape}")
-    return product + bias
+    return add_bias(matmul(x, kernel), bias, kernel)
 
 
 @operation
@@ -70,3 +64,20 @@ def dropout(
         return x
     keep = 1 - float(rate)
     return where(random.bernoulli(keep, shape), x * (1 / keep if keep else 0.0), 0.0)
+
+
+def add_bias(y: Tensor, bias: TensorLike | None, kernel: Tensor, axes: int = 1) -> Tensor:
+    """Adds a bias that has the last `axes` axes of `y`, which `kernel` gave."""
+    if bias is None:
+        return y
+    bias = floating(bias)
+    if bias.shape != y.shape[-axes:]:
+        raise ModelError(f"a bias of shape {bias.shape} does not fit a kernel of {kernel.shape}")
+    return y + bias
+
+
+def is_training(training: bool | None, *rates: float) -> bool:
+    """For a layer with optional dropout, where a default of False would silently switch it off."""
+    if training is None and any(isinstance(rate, numbers.Real) and rate for rate in rates):
+        raise ModelError("a dropout rate needs training=True or training=False")
+    return bool(training)

@@ -1,11 +1,14 @@
-"""Layer and batch normalisation."""
+"""Layer, RMS, group and batch normalisation."""
 
 from __future__ import annotations
 
-from fedlane._src.ops.arguments import Ints, as_axes
+import math
+
+from fedlane._src.ops.arguments import Ints, as_axes, as_axis, as_int
 from fedlane._src.ops.arithmetic import rsqrt, square
 from fedlane._src.ops.primitives import TensorLike, floating, reshaped
 from fedlane._src.ops.reductions import mean
+from fedlane._src.ops.shapes import moveaxis
 from fedlane._src.ops.state import assign, latest_value
 from fedlane._src.tracing.evaluate import operation
 from fedlane._src.tracing.tensor import Tensor
@@ -29,6 +32,46 @@ def layer_norm(
     axes = as_axes(axis, x.shape)
     _, variance, centred = _moments(x, axes)
     return _scale_and_shift(centred * rsqrt(variance + epsilon), scale, offset, axes)
+
+
+@operation
+def rms_norm(
+    x: TensorLike, scale: TensorLike | None = None, *, axis: Ints = -1, epsilon: float = 1e-6
+) -> Tensor:
+    """Divides `x` by its root mean square over `axis`, then scales it."""
+    x = floating(x)
+    axes = as_axes(axis, x.shape)
+    normalised = x * rsqrt(mean(square(x), axes, keepdims=True) + epsilon)
+    return _scale_and_shift(normalised, scale, None, axes)
+
+
+@operation
+def group_norm(
+    x: TensorLike,
+    scale: TensorLike | None = None,
+    offset: TensorLike | None = None,
+    *,
+    groups: int,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Normalises each group of neighbouring channels in each example, then scales and shifts.
+
+    The channels lie along `axis`, and `scale` and `offset` have an entry for each, or are None.
+    With as many groups as channels, this is instance normalisation.
+    """
+    x, groups = floating(x), as_int(groups, "groups")
+    axis = as_axis(axis, x.shape)
+    if axis == 0:
+        raise ModelError(f"the channels of shape {x.shape} cannot lie along the batch's axis")
+    if groups < 1 or x.shape[axis] % groups:
+        raise ModelError(f"cannot split {x.shape[axis]} channels into {groups} groups")
+    x = moveaxis(x, axis, -1)
+    pixels = math.prod(x.shape[1:-1])
+    grouped = reshaped(x, (len(x), pixels, groups, x.shape[-1] // groups))
+    _, variance, centred = _moments(grouped, (1, 3))
+    x = reshaped(centred * rsqrt(variance + epsilon), x.shape)
+    return moveaxis(_scale_and_shift(x, scale, offset, (x.ndim - 1,)), -1, axis)
 
 
 @operation

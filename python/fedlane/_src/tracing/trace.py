@@ -70,7 +70,8 @@ class Trace:
         self._random_op_count = 0
         self._constants: dict[tuple[DType, tuple[int, ...], bytes], Tensor] = {}
         self._constant_bytes = 0
-        self._assigned: dict[Tensor, Tensor | None] = {}
+        self._assignable: set[Tensor] = set()
+        self._assigned: dict[Tensor, Tensor] = {}
 
     def __enter__(self) -> Trace:
         _open.stack.append(self)
@@ -124,11 +125,13 @@ class Trace:
         return self.random_key, self._random_op_count - 1
 
     def allow_assign(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors:
-            self._assigned.setdefault(tensor, None)
+        self._assignable.update(tensors)
+
+    def can_assign(self, tensor: Tensor) -> bool:
+        return tensor in self._assignable
 
     def assign(self, tensor: Tensor, value: Tensor) -> None:
-        if tensor not in self._assigned:
+        if not self.can_assign(tensor):
             raise ModelError(
                 "only a non-trainable weight can be assigned, as the model's function received "
                 f"it, but {tensor} is not one"
@@ -187,7 +190,7 @@ class Trace:
             f"{tensor} has leaked from a trace that has finished, or that another thread runs. "
             "A model is traced again for each batch shape, so do not keep its tensors in globals, "
             "attributes or caches: return them, or keep state in a non-trainable weight with "
-            "fl.ops.assign."
+            "fl.ops.assign. The function of a scan passes values out as its carry or its y."
         )
 
     def _new_tensor(self, dtype: DType, shape: tuple[int, ...], node: Node | None) -> Tensor:
