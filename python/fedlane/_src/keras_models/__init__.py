@@ -1,0 +1,1 @@
+"""Keras models, losses, metrics and optimizers, traced by running their own code."""

@@ -1,0 +1,57 @@
+"""`keras.ops.math` and `keras.ops.linalg`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fedlane import ops
+from fedlane._src.keras_models.routing import Table
+from fedlane._src.keras_models.session import Refusal
+from fedlane._src.tracing.tensor import Tensor
+
+RULES, LINALG = Table(), Table()
+
+RULES.add(
+    erf=lambda x: ops.erf(x),
+    erfc=lambda x: 1 - ops.erf(x),
+    logsumexp=lambda x, axis=None, keepdims=False: ops.logsumexp(x, axis, keepdims=keepdims),
+    rsqrt=lambda x: ops.rsqrt(x),
+    top_k=lambda x, k, sorted=True, is_stable=True: tuple(ops.top_k(x, k)),
+)
+LINALG.add(norm=lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, axis, keepdims))
+
+
+@RULES.rule()
+def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
+    chosen = ops.take_along_axis(predictions, ops.asarray(targets, np.int32)[..., None], -1)
+    return (ops.sum(ops.greater(predictions, chosen), -1) < k) & ops.isfinite(chosen[..., 0])
+
+
+@RULES.rule()
+def extract_sequences(x: Tensor, sequence_length: int, sequence_stride: int) -> Tensor:
+    starts = np.arange(0, x.shape[-1] - sequence_length + 1, sequence_stride)
+    return ops.take(x, starts[:, None] + np.arange(sequence_length), -1)
+
+
+def _by_segment(reduce: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def rule(data: Any, segment_ids: Any, num_segments: Any = None, sorted: bool = False) -> Tensor:
+        if num_segments is None:
+            if isinstance(segment_ids, Tensor):
+                raise Refusal("without num_segments, the result's shape depends on the values")
+            num_segments = np.max(segment_ids) + 1
+        data = ops.asarray(data)
+        members = ops.equal(np.arange(num_segments)[:, None], segment_ids)
+        return reduce(members, data.reshape(len(data), -1)).reshape(-1, *data.shape[1:])
+
+    return rule
+
+
+RULES.add(
+    segment_sum=_by_segment(lambda members, rows: members.astype(rows.dtype) @ rows),
+    segment_max=_by_segment(
+        lambda members, rows: ops.where(members[..., None], rows, -np.inf).max(1)
+    ),
+)
