@@ -1,6 +1,31 @@
 """Models and their weights."""
 
+import importlib as _importlib
+import typing as _typing
+
 from fedlane._src.learning.functional_model import FunctionalModel
 from fedlane._src.learning.model import BatchOutput, ModelWeights
 
-__all__ = ["BatchOutput", "FunctionalModel", "ModelWeights"]
+__all__ = [
+    "BatchOutput",
+    "FunctionalModel",
+    "ModelWeights",
+    "from_keras_model",
+    "from_torch_module",
+    "functional_model_from_keras",
+]
+
+if _typing.TYPE_CHECKING:
+    from fedlane._src.keras_models.model import from_keras_model, functional_model_from_keras
+    from fedlane._src.torch_models.model import from_torch_module
+else:
+    # The converters are large, so they are loaded on first use.
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        package = "keras" if "keras" in name else "torch"
+        return getattr(_importlib.import_module(f"fedlane._src.{package}_models.model"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

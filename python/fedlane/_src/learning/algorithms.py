@@ -8,13 +8,15 @@ from typing import Any, TypeAlias
 
 from fedlane._src.learning.metric_set import sum_then_finalize
 from fedlane._src.learning.model import Model, resolve_model
-from fedlane._src.learning.optimizers import Optimizer, build_sgdm, resolve_optimizer
+from fedlane._src.learning.optimizers import build_sgdm, resolve_optimizer
 from fedlane._src.learning.parts import Part, Parts
 from fedlane._src.learning.process import EvaluationProcess, LearningProcess, TrainingProcess
+from fedlane._src.learning.step import trace_constraints
 from fedlane.errors import ModelError
 
 ModelFn: TypeAlias = Model | Callable[[], Model]
-OptimizerFn: TypeAlias = Optimizer | Callable[[], Optimizer]
+# One of Fedlane's, Keras's or torch's optimizers, or a function that returns one.
+OptimizerFn: TypeAlias = Any
 
 
 class ClientWeighting(enum.Enum):
@@ -59,7 +61,8 @@ def build_weighted_fed_avg(
 
     Args:
         model_fn: A model, or a function without arguments that returns one.
-        client_optimizer_fn: An optimizer, or a function without arguments that returns one.
+        client_optimizer_fn: An optimizer of `fl.learning.optimizers` or of Keras, a function
+            without arguments that returns one, or `lambda params: torch.optim.SGD(params, ...)`.
         server_optimizer_fn: Likewise. The default, SGD at rate 1, adopts the clients' mean weights.
         client_weighting: By the number of examples processed, or uniform.
         model_distributor: Only None, a broadcast, is supported.
@@ -72,8 +75,9 @@ def build_weighted_fed_avg(
     if client_weighting is None:
         client_weighting = ClientWeighting.NUM_EXAMPLES
     _require_member("client_weighting", client_weighting, ClientWeighting)
-    parts = _fed_avg_parts(client_optimizer_fn, server_optimizer_fn, client_weighting, _MEAN)
-    return TrainingProcess(resolve_model(model_fn), parts, seed)
+    model = resolve_model(model_fn)
+    parts = _fed_avg_parts(model, client_optimizer_fn, server_optimizer_fn, client_weighting, _MEAN)
+    return TrainingProcess(model, parts, seed)
 
 
 def build_unweighted_fed_avg(
@@ -93,10 +97,11 @@ def build_unweighted_fed_avg(
     in the mean's divisor.
     """
     _check_options(loop_implementation, model_distributor, model_aggregator, metrics_aggregator)
+    model = resolve_model(model_fn)
     parts = _fed_avg_parts(
-        client_optimizer_fn, server_optimizer_fn, ClientWeighting.UNIFORM, _UNWEIGHTED_MEAN
+        model, client_optimizer_fn, server_optimizer_fn, ClientWeighting.UNIFORM, _UNWEIGHTED_MEAN
     )
-    return TrainingProcess(resolve_model(model_fn), parts, seed)
+    return TrainingProcess(model, parts, seed)
 
 
 def build_fed_eval(
@@ -120,18 +125,29 @@ def build_fed_eval(
 
 
 def _fed_avg_parts(
+    model: Model,
     client_optimizer_fn: OptimizerFn,
     server_optimizer_fn: OptimizerFn | None,
     weighting: ClientWeighting,
     aggregator: Part,
 ) -> Parts:
+    if not any(weight.size for weight in model._weights[: len(model._layout.trainable.types)]):
+        raise ModelError(
+            "The model has no trainable weights, so there is nothing to train. Unfreeze some with "
+            "Keras's `trainable` or torch's `requires_grad`. A FunctionalModel's initial_weights "
+            "is (trainable, non_trainable), in that order."
+        )
     if server_optimizer_fn is None:
         server_optimizer_fn = build_sgdm(1.0)
-    client = resolve_optimizer("client_optimizer_fn", client_optimizer_fn)
-    server = resolve_optimizer("server_optimizer_fn", server_optimizer_fn)
+    context = model._framework_optimizer_context()
+    client = resolve_optimizer("client_optimizer_fn", client_optimizer_fn, context)
+    server = resolve_optimizer("server_optimizer_fn", server_optimizer_fn, context)
+    options: dict[str, Any] = {"weighting": weighting.name.lower()}
+    if (constraints := trace_constraints(model)) is not None:
+        options["constraints"] = constraints
     return Parts(
         _BROADCAST,
-        Part("model_delta", {"weighting": weighting.name.lower()}, (client,)),
+        Part("model_delta", options, (client,)),
         aggregator,
         Part("apply_optimizer", children=(server,)),
     )

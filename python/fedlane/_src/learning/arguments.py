@@ -32,6 +32,14 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
     return number
 
 
+def decay(name: str, value: Any) -> float:
+    """The rate of a moving average whose bias is corrected, which divides by `1 - value`."""
+    number = real(name, value, 0.0, 1.0)
+    if np.float32(number) == 1:
+        raise ModelError(f"{name} must be less than 1 in float32, not {number}.")
+    return number
+
+
 def integer(name: str, value: Any, low: int = -(2**31), high: int = 2**31 - 1) -> int:
     """`value` as an int in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -55,6 +63,18 @@ def require_float32(dtype: Any) -> None:
     """Refuses Keras's `dtype` argument unless it asks for what Fedlane does anyway."""
     if dtype is not None and getattr(dtype, "name", dtype) not in ("float32", FLOAT32.type):
         raise ModelError(f"dtype={dtype!r} is not supported: Fedlane computes in float32.")
+
+
+def require_count(dtype: Any) -> None:
+    """Likewise for TFF's counters."""
+    if dtype is not None and getattr(dtype, "name", dtype) not in ("int64", np.int64):
+        raise ModelError(f"dtype={dtype!r} is not supported: counts are int64.")
+
+
+def choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if value not in choices:
+        raise ModelError(f"{name} must be one of {choices}, not {value!r}.")
+    return value
 
 
 def name_or_default(name: Any, kind: type) -> str:

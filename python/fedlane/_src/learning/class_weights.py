@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from fedlane import ops
 from fedlane._src import structure
 from fedlane._src.learning import arguments, targets
+from fedlane._src.ops.arguments import Shape
 from fedlane._src.specs import FLOAT32, INT32
 from fedlane._src.tracing.tensor import Tensor
 from fedlane.errors import ModelError
@@ -32,11 +35,25 @@ class ClassWeights:
             for label, weight in class_weight.items()
         }
         # The last entry serves all other labels, such as -100 for one that is ignored.
-        self._table = [given.get(label, 1.0) for label in range(max(given, default=0) + 2)]
+        self._table = np.ones(max(given, default=0) + 2, FLOAT32)
+        self._table[list(given)] = list(given.values())
+        self._is_one_hot: dict[Shape, bool] = {}
 
-    def sample_weight(self, y: Any, given: Tensor | None, is_one_hot: bool) -> Tensor:
-        """The weights of the labels `y`, times the `given` sample weights."""
-        labels = single_label(y)
+    def is_one_hot(self, labels: Shape, output_shapes: Callable[[], list[Shape]]) -> bool:
+        """Tells one-hot rows from sequences of class numbers: the former look like the output."""
+        if len(labels) == 1 or labels[-1] == 1:
+            return False
+        if labels[1:] not in self._is_one_hot:
+            self._is_one_hot[labels[1:]] = labels in output_shapes()
+        if self._is_one_hot[labels[1:]] and len(labels) > 2:
+            raise ModelError(
+                f"class_weight cannot tell which axis of labels of shape {labels} holds the "
+                "classes. Use class numbers as labels, or put sample weights in the batches."
+            )
+        return self._is_one_hot[labels[1:]]
+
+    def sample_weight(self, labels: Tensor, given: Tensor | None, is_one_hot: bool) -> Tensor:
+        """The weights of the labels, times the `given` sample weights."""
         if is_one_hot:
             labels = ops.argmax(labels, axis=-1)
         elif labels.ndim > 1 and labels.shape[-1] == 1:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fedlane import nn, ops
 from fedlane._src.learning import arguments, targets
+from fedlane._src.learning.logits import warn_if_logits
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
 from fedlane._src.tracing.tensor import Tensor
@@ -86,6 +87,7 @@ def _logits(y_pred: Tensor, from_logits: bool, activation: str) -> Tensor | None
     """The logits, if they are given or can be recovered: unlike probabilities, none is clipped."""
     recovered = _input_of(activation, y_pred)
     if not from_logits:
+        warn_if_logits(y_pred, "the cross-entropy clips it to [0, 1]")
         return recovered
     if recovered is not None:
         warn(

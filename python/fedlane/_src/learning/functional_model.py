@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fedlane._src import structure
-from fedlane._src.learning import arguments
+from fedlane._src.learning import arguments, frameworks
 from fedlane._src.learning.eager import call_traced
 from fedlane._src.learning.label_broadcast import call_with_aligned_labels
 from fedlane._src.learning.losses import Loss, as_losses, reduce_losses
@@ -28,13 +28,15 @@ class FunctionalModel(Model):
             are copied, and floats become float32.
         predict_on_batch_fn: `(weights, x, training) -> output`, written with `fl.ops` and `fl.nn`.
             It is traced once for each shape of batch, not called for each batch.
-        loss_fn: A loss of `fl.learning.losses`, or a function `(output, label)` that returns a
-            scalar or a value for each example. It gets `sample_weight` if it has such a parameter.
-        metrics: Metrics of `fl.learning.metrics`, or constructors of them.
+        loss_fn: A loss of `fl.learning.losses`, Keras or torch, or a function `(output, label)`
+            that returns a scalar or a value for each example. It gets `sample_weight` if it has
+            such a parameter.
+        metrics: Metrics of `fl.learning.metrics` or Keras, or constructors of them.
         metrics_fns: Instead of `metrics`, TFF's three functions: `initialize()`,
             `update(state, labels, batch_output, sample_weight)` and `finalize(state)`.
         input_spec: The `TensorSpec`s of a batch, such as a dataset's `element_spec`. With it, the
             model is checked when a process is built, and the data before it is traced.
+        class_weight: A dict from class numbers to weights of the training loss, as in Keras.
     """
 
     def __init__(
@@ -46,19 +48,21 @@ class FunctionalModel(Model):
         metrics: Sequence[Metric | Callable[[], Metric]] | None = None,
         metrics_fns: Sequence[Callable[..., Any]] | None = None,
         input_spec: Any = None,
+        class_weight: Mapping[int, float] | None = None,
     ) -> None:
         if not arguments.accepts(predict_on_batch_fn, 3):
             raise ModelError("predict_on_batch_fn must be a function (weights, x, training).")
         if metrics is not None and metrics_fns is not None:
             raise ModelError("Pass metrics or metrics_fns, not both.")
         self._predict = predict_on_batch_fn
-        self._loss = loss_fn if isinstance(loss_fn, Loss) else _LossFunction(loss_fn)
+        self._loss = _resolve_loss(loss_fn)
         super().__init__(
             initial_weights,
             MetricList(() if metrics is None else metrics)
             if metrics_fns is None
             else MetricFunctions(metrics_fns),
             input_spec,
+            class_weight,
         )
 
     def predict_on_batch(self, model_weights: Any, x: Any, training: bool = True) -> Any:
@@ -91,6 +95,18 @@ class FunctionalModel(Model):
         return reduce_losses(call_with_aligned_labels(self._loss, label, output, sample_weight))
 
 
+def _resolve_loss(loss: Any) -> Callable[[Any, Any, Any], Any]:
+    """A function (label, output, sample_weight)."""
+    if isinstance(loss, Loss):
+        return loss
+    package = frameworks.package_of(loss)
+    if package is None:
+        return _LossFunction(loss)
+    convert = getattr(frameworks.converters(package, "losses"), f"from_{package}_loss")
+    converted: Loss = convert(loss)
+    return converted
+
+
 class _LossFunction:
     """Calls a function (output, label) as a `Loss` is called, and sees that weights count."""
 
@@ -100,8 +116,8 @@ class _LossFunction:
         takes_three = arguments.accepts(function, 3)
         if not callable(function) or arguments.is_foreign(function):
             raise ModelError(
-                "loss_fn must be a loss of fl.learning.losses, or a function (output, label) "
-                f"written with fl.ops, not a {arguments.type_name(function)}."
+                "loss_fn must be a loss of fl.learning.losses, Keras or torch, or a function "
+                f"(output, label) written with fl.ops, not a {arguments.type_name(function)}."
             )
         self._function = function
         parameters = inspect.signature(function).parameters

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedlane._src import structure
-from fedlane._src.learning import arguments, arrays
+from fedlane._src.learning import arguments, arrays, frameworks
 from fedlane._src.learning.label_broadcast import call_with_aligned_labels
 from fedlane._src.learning.metrics import Metric
 from fedlane._src.learning.model import Batch, BatchOutput
@@ -54,11 +54,13 @@ class MetricList(MetricSet):
         self._metrics: dict[str, Metric] = {}
         for item in metrics:
             metric = item() if arguments.is_factory(item) else item
+            if frameworks.package_of(metric) == "keras":
+                metric = frameworks.converters("keras", "metrics").from_keras_metric(metric)
             if not isinstance(metric, Metric):
                 raise ModelError(
-                    "Each of metrics must be a metric of fl.learning.metrics, or a constructor of "
-                    f"one, not a {arguments.type_name(metric)}. MeanMetricWrapper makes a metric "
-                    "of a function (y_true, y_pred)."
+                    "Each of metrics must be a metric of fl.learning.metrics or of Keras, or a "
+                    f"constructor of one, not a {arguments.type_name(metric)}. MeanMetricWrapper "
+                    "makes a metric of a function (y_true, y_pred)."
                 )
             if metric.name in self._metrics:
                 raise ModelError(f"Two metrics are named {metric.name!r}. Give one another name=.")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedlane import ops
+from fedlane._src import structure
 from fedlane._src.learning import arguments, crossentropy, targets
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
@@ -41,6 +42,34 @@ class Metric(abc.ABC):
 
         Without any example it is not called, and the result is 0.
         """
+
+
+class NumExamplesCounter(Metric):
+    """The number of examples, whatever their weights. A round reports it even unasked."""
+
+    def __init__(self, name: str | None = "num_examples", dtype: Any = None) -> None:
+        arguments.require_count(dtype)
+        super().__init__(name)
+
+    def sum_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
+        return float(structure.flatten((y_true, y_pred))[0][0].shape[0])
+
+    def finalize(self, sums: Any) -> Any:
+        return np.int64(sums)
+
+
+class NumBatchesCounter(Metric):
+    """The number of batches. A round reports it even unasked."""
+
+    def __init__(self, name: str | None = "num_batches", dtype: Any = None) -> None:
+        arguments.require_count(dtype)
+        super().__init__(name)
+
+    def sum_batch(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
+        return 1.0
+
+    def finalize(self, sums: Any) -> Any:
+        return np.int64(sums)
 
 
 class _WeightedMean(Metric):

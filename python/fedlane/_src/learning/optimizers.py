@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fedlane._src.learning import arguments
-from fedlane._src.learning.parts import Part
+from fedlane._src.learning import arguments, frameworks
+from fedlane._src.learning.parts import OptimizerPart
+from fedlane._src.learning.traced_optimizer import (
+    OptimizerContext,
+    TracedOptimizer,
+    trace_optimizer,
+)
 from fedlane.errors import ModelError
 
 
@@ -16,7 +20,10 @@ class Optimizer:
     """An optimizer for clients or the server, as `build_sgdm` and `build_adam` return it."""
 
     def __init__(self, kind: str, **hparams: Any) -> None:
-        self._part = Part(kind, {key: check_hparam(key, value) for key, value in hparams.items()})
+        options = {key: check_hparam(key, value) for key, value in hparams.items()}
+        self._part = OptimizerPart(
+            kind, options, hyperparameters=tuple(options), check=check_hparam
+        )
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value}" for key, value in self._part.options.items())
@@ -48,23 +55,33 @@ def build_adam(
 
 def check_hparam(name: str, value: Any) -> float:
     """Validates the value of a hyperparameter."""
-    is_decay = name in ("beta_1", "beta_2")
-    high = 1.0 if is_decay or name == "momentum" else np.inf
-    number = arguments.real(name, value, 0.0, high)
-    if is_decay and np.float32(number) == 1:
-        raise ModelError(f"{name} must be less than 1 in float32, not {number}.")
-    return number
+    if name in ("beta_1", "beta_2"):
+        return arguments.decay(name, value)
+    return arguments.real(name, value, 0.0, 1.0 if name == "momentum" else np.inf)
 
 
-def resolve_optimizer(argument: str, value: Optimizer | Callable[[], Optimizer]) -> Part:
+def resolve_optimizer(argument: str, value: Any, context: OptimizerContext) -> OptimizerPart:
     """The optimizer that a builder's argument is, or returns."""
-    optimizer: Any = value
-    if callable(value) and arguments.is_factory(value):
+    optimizer = value
+    if arguments.accepts(value, 0):
         optimizer = value()
-    if not isinstance(optimizer, Optimizer):
+    elif value is not build_adam and arguments.accepts(value, 1):
+        optimizer, context = frameworks.converters("torch", "optimizers").call_with_parameters(
+            argument, value, context
+        )
+    if isinstance(optimizer, Optimizer):
+        return optimizer._part
+    if frameworks.is_instance(optimizer, "torch.optim", "Optimizer"):
+        optimizer = frameworks.converters("torch", "optimizers").from_torch_optimizer(
+            optimizer, context
+        )
+    elif frameworks.package_of(optimizer) == "keras":
+        optimizer = frameworks.converters("keras", "optimizers").from_keras_optimizer(optimizer)
+    if not isinstance(optimizer, TracedOptimizer):
         raise ModelError(
             f"{argument} must be an optimizer of fl.learning.optimizers, such as build_sgdm(0.1), "
-            f"or a function without arguments that returns one. Got a "
+            "or of Keras; a function without arguments that returns one; or a function like "
+            f"`lambda params: torch.optim.SGD(params, lr=0.1)`. Got a "
             f"{arguments.type_name(optimizer)}."
         )
-    return optimizer._part
+    return trace_optimizer(optimizer, context)

@@ -6,7 +6,7 @@ import abc
 import secrets
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from fedlane._src.data.cohort import read_cohort
 from fedlane._src.learning import arguments, arrays
 from fedlane._src.learning.left_out import describe_trouble
 from fedlane._src.learning.model import Model, ModelWeights
-from fedlane._src.learning.optimizers import check_hparam
 from fedlane._src.learning.parts import Parts
 from fedlane._src.learning.state import (
     LearningAlgorithmState,
@@ -129,8 +128,17 @@ class LearningProcess(abc.ABC):
         edits = {}
         for slot, values in _known_items("hparams", hparams, _HPARAM_SLOTS):
             for key, value in _known_items(f"hparams[{slot!r}]", values, self._hparams(slot)):
-                edits[f"{slot}/{key}"] = np.array(check_hparam(key, value), np.float32)
+                optimizer = self._parts.optimizer(slot)
+                assert optimizer is not None  # It has this key.
+                edits[f"{slot}/{key}"] = np.array(optimizer.check(key, value), np.float32)
         return self._edited(state, edits)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A learning process cannot be pickled or copied, and holds nothing worth saving. "
+            "Pickle its state: a process that is built the same way continues from it bit for bit. "
+            "To use a process in another interpreter, send a function that builds it."
+        )
 
     @abc.abstractmethod
     def _report(
@@ -155,7 +163,8 @@ class LearningProcess(abc.ABC):
         return self._layouts or self._run_initializer()[0]
 
     def _hparams(self, slot: str) -> tuple[str, ...]:
-        return tuple(key for child in getattr(self._parts, slot).children for key in child.options)
+        optimizer = self._parts.optimizer(slot)
+        return () if optimizer is None else optimizer.hyperparameters
 
     def _read_weights(self, state: LearningAlgorithmState) -> list[Array]:
         if not isinstance(state, LearningAlgorithmState):
@@ -212,11 +221,6 @@ class LearningProcess(abc.ABC):
 
 class TrainingProcess(LearningProcess):
     def __init__(self, model: Model, parts: Parts, seed: int | None) -> None:
-        if not any(weight.size for weight in model._weights[: len(model._layout.trainable.types)]):
-            raise ModelError(
-                "The model has no trainable weights, so there is nothing to train. "
-                "initial_weights is (trainable, non_trainable), in that order."
-            )
         super().__init__(model, parts, seed, training=True)
 
     def _report(

@@ -6,6 +6,9 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fedlane._src import structure
 from fedlane._src.learning import arrays
 from fedlane._src.learning.model import ModelWeights
 from fedlane._src.specs import Array
@@ -21,6 +24,18 @@ class LearningAlgorithmState(NamedTuple):
     client_work: Any
     aggregator: Any
     finalizer: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # NumPy unpickles arrays as writable. The last item makes pickle call __setstate__.
+        return type(self), tuple(self), True
+
+    def __setstate__(self, _: bool) -> None:
+        for leaf in structure.flatten(self)[0]:
+            if isinstance(leaf, np.ndarray):
+                arrays.frozen(leaf)
+
+    def __copy__(self) -> LearningAlgorithmState:
+        return self._replace()
 
 
 class LearningProcessOutput(NamedTuple):
@@ -91,7 +106,9 @@ def _with_lists(node: Any) -> Any:
     if isinstance(node, str):
         return node
     if all(key.isdigit() for key in node):
-        return [_with_lists(node[key]) for key in sorted(node, key=int)]
+        numbered = OrderedDict((int(key), _with_lists(node[key])) for key in sorted(node, key=int))
+        # An optimizer that has only some of the weights keeps their positions.
+        return list(numbered.values()) if max(numbered) < len(numbered) else numbered
     return OrderedDict((key, _with_lists(child)) for key, child in node.items())
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from fedlane._native import fedlane_pb2 as pb
 from fedlane._src import structure, wire
 from fedlane._src.learning import arrays
+from fedlane._src.learning.class_weights import single_label
 from fedlane._src.learning.model import Batch, BatchOutput, Model, ModelWeights
 from fedlane._src.specs import FLOAT32, INT32, TensorType
 from fedlane._src.tracing.tensor import Tensor
@@ -31,7 +32,8 @@ class StepOutputs(NamedTuple):
 class Step(NamedTuple):
     graph: pb.Graph
     outputs: StepOutputs
-    uses_trainable: bool
+    # Positions among the trainable weights of those that the objective does not depend on.
+    without_gradient: frozenset[int]
 
 
 def trace_step(model: Model, types: Sequence[TensorType], split: Split, training: bool) -> Step:
@@ -46,7 +48,7 @@ def trace_step(model: Model, types: Sequence[TensorType], split: Split, training
         trace.allow_assign(non_trainable)
 
         weights = ModelWeights(*layout.nest(trainable + non_trainable))
-        forward = model._forward(weights, batch, training)
+        forward = model._forward(weights, with_class_weights(model, batch, training), training)
         output = BatchOutput(forward.loss, forward.predictions, batch.size)
         state, nested_sums = model._metrics.trace(state, batch, output)
         state = [trace.lift(s).astype(f.dtype) for s, f in zip(state, first_state, strict=True)]
@@ -64,12 +66,50 @@ def trace_step(model: Model, types: Sequence[TensorType], split: Split, training
         return Step(
             trace.graph([forward.objective, *updated.values(), *state, *tallies]),
             StepOutputs(tuple(updated), tuple(map(arrays.type_of, tallies)), nesting),
-            _has_gradient(trace, forward.objective, trainable),
+            _without_gradient(trace, forward.objective, trainable),
         )
 
 
-def _has_gradient(trace: Trace, objective: Tensor, weights: Sequence[Tensor]) -> bool:
-    """Whether some weight reaches `objective` through floats alone, and past no stop_gradient."""
+def with_class_weights(model: Model, batch: Batch, training: bool) -> Batch:
+    """The batch as the loss gets it. Metrics get only the data's own sample weights."""
+    class_weights = model._class_weights
+    if class_weights is None or not training:
+        return batch
+    labels = single_label(batch.y)
+    is_one_hot = class_weights.is_one_hot(labels.shape, lambda: _output_shapes(model, batch))
+    return batch._replace(
+        sample_weight=class_weights.sample_weight(labels, batch.sample_weight, is_one_hot)
+    )
+
+
+def _output_shapes(model: Model, batch: Batch) -> list[tuple[int, ...]]:
+    """From a trace of its own, which leaves no assignment or random op behind."""
+    layout = model._layout
+    with Trace() as trace:
+        weights = [trace.input(arrays.type_of(weight)) for weight in model._weights]
+        trace.allow_assign(weights[len(layout.trainable.types) :])
+        trace.random_key = trace.input(TensorType(INT32, (2,)))
+        x, y = structure.map_leaves(
+            lambda field: trace.input(arrays.type_of(field)), (batch.x, batch.y)
+        )
+        forward = model._forward(
+            ModelWeights(*layout.nest(weights)), Batch(x, y, None, batch.size), True
+        )
+    return [output.shape for output in structure.flatten(forward.predictions)[0]]
+
+
+def trace_constraints(model: Model) -> pb.Graph | None:
+    """What the model does to its trainable weights after each step, if anything."""
+    with Trace() as trace:
+        weights = [trace.input(kind) for kind in model._layout.trainable.types]
+        constrained = model._constrain([*weights])
+        if all(new is old for new, old in zip(constrained, weights, strict=True)):
+            return None
+        return trace.graph(constrained)
+
+
+def _without_gradient(trace: Trace, objective: Tensor, weights: Sequence[Tensor]) -> frozenset[int]:
+    """A gradient reaches a weight through floats alone, and past no stop_gradient."""
     seen = set()
     pending = [trace.lift(objective)]
     while pending:
@@ -80,7 +120,7 @@ def _has_gradient(trace: Trace, objective: Tensor, weights: Sequence[Tensor]) ->
         producer = trace.producer(tensor)
         if producer is not None and producer[0] != "stop_gradient":
             pending.extend(producer[1])
-    return any(id(weight) in seen for weight in weights)
+    return frozenset(i for i, weight in enumerate(weights) if id(weight) not in seen)
 
 
 def model_signature(model: Model, outputs: StepOutputs) -> pb.ModelSignature:

@@ -43,6 +43,7 @@ class StepCache:
         # The first trace settles these. Until then the program can only run without batches.
         self._first_type: BatchType | None = None
         self._outputs = StepOutputs()
+        self._without_gradient: frozenset[int] = frozenset()
         self._program = Cached(parts.program(model_signature(model, self._outputs)))
 
         example = example_batch_type(model._batch_spec)
@@ -88,14 +89,17 @@ class StepCache:
 
     def _add(self, batch_type: BatchType, step: Step) -> Cached[pb.Graph]:
         if self._first_type is None:
-            if self._training and not step.uses_trainable:
+            trainable = self._model._layout.trainable.types
+            if self._training and len(step.without_gradient) == len(trainable):
                 warn(
                     "The loss depends on no trainable weight, so training will change nothing. "
                     "The model must compute with the weights that it is passed, and no gradient "
                     "passes through argmax, a comparison, integers or stop_gradient."
                 )
-            self._program = Cached(self._parts.program(model_signature(self._model, step.outputs)))
+            parts = self._parts.skipping(step.without_gradient)
+            self._program = Cached(parts.program(model_signature(self._model, step.outputs)))
             self._first_type, self._outputs = batch_type, step.outputs
+            self._without_gradient = step.without_gradient
         elif step.outputs != self._outputs:
             raise ModelError(
                 "The model must assign the same weights, and its metrics must give sums of the "
@@ -103,8 +107,25 @@ class StepCache:
                 f"With {diagnosis.describe_batch(self._first_type)} {self._describe(self._outputs)}"
                 f"; with {diagnosis.describe_batch(batch_type)} {self._describe(step.outputs)}."
             )
+        else:
+            self._require_same_gradients(self._first_type, batch_type, step)
         self._steps[batch_type] = cached = Cached(step.graph)
         return cached
+
+    def _require_same_gradients(self, first: BatchType, other: BatchType, step: Step) -> None:
+        optimizer = self._parts.optimizer("client_work")
+        differing = step.without_gradient ^ self._without_gradient
+        if not differing or optimizer is None or optimizer.skipping is None:
+            return
+        position = min(differing)
+        having, lacking = (first, other) if position in step.without_gradient else (other, first)
+        raise ModelError(
+            f"{self._model._framework_optimizer_context().names[position]} has a gradient with "
+            f"{diagnosis.describe_batch(having)} but none with {diagnosis.describe_batch(lacking)}"
+            ". The client optimizer can skip a weight for all batches or for none. Use the same "
+            "weights for every batch, drop the short batches, or use SGD without momentum and "
+            "weight decay."
+        )
 
     def _describe(self, outputs: StepOutputs) -> str:
         names = [self._model._layout.non_trainable.names[i] for i in outputs.updated]

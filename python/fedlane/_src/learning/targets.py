@@ -60,6 +60,12 @@ def _class_scores(y_pred: Any, axis: int = -1) -> Tensor:
 def one_hot_pair(y_true: Any, y_pred: Any, axis: int = -1) -> tuple[Tensor, Tensor]:
     """A distribution over the classes and their scores, both with the classes last."""
     true, pred = as_floats(y_true, "y"), as_floats(y_pred, "the predictions")
+    if pred.ndim < 2:
+        raise ModelError(
+            f"Predictions of shape {pred.shape} have one value for each example, but a categorical "
+            "loss or metric needs a score for each class: (examples, classes). For two classes "
+            "and one score, use BinaryCrossentropy and BinaryAccuracy."
+        )
     if true.shape != pred.shape:
         raise DataError(
             f"field y has shape {true.shape}, but the predictions have shape {pred.shape}. For "

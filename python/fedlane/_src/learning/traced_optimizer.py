@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedlane._src.learning import arguments
-from fedlane._src.learning.parts import Part
+from fedlane._src.learning.parts import OptimizerPart
 from fedlane._src.ops.primitives import broadcast, elementwise, floating, tensor
 from fedlane._src.specs import FLOAT32, TensorType
 from fedlane._src.tracing.tensor import Tensor
@@ -77,7 +78,7 @@ def multiply_add(a: Any, b: Any, c: Any) -> Tensor:
 
 def trace_optimizer(
     optimizer: TracedOptimizer, context: OptimizerContext, without_gradient: Collection[int] = ()
-) -> Part:
+) -> OptimizerPart:
     """The worker's part for `optimizer`. `without_gradient` holds positions among the weights."""
     settings, slots = optimizer.hyperparameters(), optimizer.slots(context)
     with Trace() as trace:
@@ -95,7 +96,8 @@ def trace_optimizer(
             ]
         )
     fills = [*settings.values(), *(slot.fill for slot in slots.values())]
-    return Part(
+    retrace = functools.partial(trace_optimizer, optimizer, context)
+    return OptimizerPart(
         "traced_optimizer",
         {
             "step": graph,
@@ -103,4 +105,7 @@ def trace_optimizer(
             "initial": np.array(fills, FLOAT32),
             "hyperparameters": len(settings),
         },
+        hyperparameters=tuple(settings),
+        check=optimizer.check_hyperparameter,
+        skipping=retrace if optimizer.skips_weights_without_gradient else None,
     )
