@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fedlane._src.ops.arithmetic import maximum
 from fedlane._src.ops.primitives import TensorLike, elementwise, emit, floating, numeric
-from fedlane._src.ops.shapes import swapaxes
+from fedlane._src.ops.shapes import moveaxis
 from fedlane._src.specs import FLOAT32
 from fedlane._src.tracing.evaluate import operation
 from fedlane._src.tracing.tensor import Tensor
@@ -36,5 +36,5 @@ def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
 
 
 def _along(op: str, x: TensorLike, axis: int) -> Tensor:
-    lines = swapaxes(floating(x), axis, -1)
-    return swapaxes(emit(op, [lines], FLOAT32, lines.shape), axis, -1)
+    lines = moveaxis(floating(x), axis, -1)
+    return moveaxis(emit(op, [lines], FLOAT32, lines.shape), -1, axis)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fedlane._src.ops import layout
 from fedlane._src.ops.arguments import Ints, as_axis, as_int, as_ints, as_sizes, splice, with_rank
 from fedlane._src.ops.primitives import (
     TensorLike,
     broadcast,
     concatenated,
-    emit,
     gathered,
     known,
     promote,
@@ -21,6 +21,8 @@ from fedlane._src.ops.primitives import (
     sliced,
     stacked,
     tensor,
+    transposed,
+    zero_padded,
 )
 from fedlane._src.ops.shapes import along_axis, ravel
 from fedlane._src.tracing.evaluate import operation
@@ -81,6 +83,9 @@ def repeat(a: TensorLike, repeats: Ints, axis: int | None = None) -> Tensor:
     x, axis = along_axis(tensor(a), axis)
     counts, size = as_sizes(repeats, "repeats"), x.shape[axis]
     if len(counts) == 1:
+        if (found := layout.stored(x)) and found.is_channels_first:
+            copies = repeat(found.source, counts, found.permutation[axis])
+            return transposed(copies, found.permutation)
         column = reshaped(x, splice(x.shape, axis, size, 1))
         copies = broadcast(column, splice(x.shape, axis, size, counts[0]))
         return reshaped(copies, splice(x.shape, axis, size * counts[0]))
@@ -125,9 +130,7 @@ def _pad_with_constant(x: Tensor, widths: list[tuple[int, ...]], values: TensorL
     if not any(map(any, widths)):
         return x
     if not isinstance(values, Tensor) and not values.any():
-        shape = tuple([size + sum(width) for size, width in zip(x.shape, widths, strict=True)])
-        starts = [before for before, _ in widths]
-        return emit("unslice", [x], x.dtype, shape, starts=starts, steps=[1] * x.ndim, shape=shape)
+        return zero_padded(x, widths)
     for axis, width in enumerate(widths):
         before, after = (
             broadcast(tensor(fill, x.dtype), splice(x.shape, axis, size))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from fedlane._src.ops import reductions
+from fedlane._src.ops import layout, reductions
 from fedlane._src.ops.arguments import Ints, as_axes, as_int, broadcast_shapes, listed
 from fedlane._src.ops.primitives import (
     TensorLike,
@@ -104,7 +104,12 @@ def _matrices(
 ) -> tuple[Tensor, bool]:
     """`x` as matrices, and whether they are the transposes, which is so if that saves a copy."""
     swap = bool(rows and columns) and [*batch, *columns, *rows] == list(range(x.ndim))
-    return _grouped(x, batch, *((columns, rows) if swap else (rows, columns))), swap
+    matrices = _grouped(x, batch, *((columns, rows) if swap else (rows, columns)))
+    if layout.stored(matrices):
+        other_way = transposed(matrices, [*range(len(batch)), len(batch) + 1, len(batch)])
+        if not layout.stored(other_way):
+            return other_way, not swap
+    return matrices, swap
 
 
 def _grouped(x: Tensor, batch: Sequence[int], *groups: Sequence[int]) -> Tensor:

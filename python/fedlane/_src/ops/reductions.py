@@ -17,6 +17,7 @@ from fedlane._src.ops.primitives import (
     emit,
     floating,
     numeric,
+    reduced,
     reshaped,
     sliced,
     tensor,
@@ -184,7 +185,7 @@ def _reduce(op: str, x: Tensor, axis: Ints | None, keepdims: bool) -> Tensor:
     axes = as_axes(axis, x.shape)
     shape = _reduced_shape(x.shape, axes, keepdims)
     if _count(x, axes) != 1:
-        x = emit(op, [x], x.dtype, _reduced_shape(x.shape, axes, False), axes=sorted(axes))
+        x = reduced(op, x, axes)
     return reshaped(x, shape)
 
 

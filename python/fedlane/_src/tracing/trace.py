@@ -62,6 +62,8 @@ class Trace:
     def __init__(self) -> None:
         # An int32[2]. Random ops are refused until it is set.
         self.random_key: Tensor | None = None
+        # By operand and permutation, so that each is recorded once.
+        self.transposes: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
         # Tensors hold this instead of the trace. A cycle would keep large constants alive.
         self._mark = object()
         self._inputs: list[Tensor] = []
@@ -70,6 +72,7 @@ class Trace:
         self._random_op_count = 0
         self._constants: dict[tuple[DType, tuple[int, ...], bytes], Tensor] = {}
         self._constant_bytes = 0
+        self._as_written: dict[Tensor, tuple[str, tuple[Tensor, ...]]] = {}
         self._assignable: set[Tensor] = set()
         self._assigned: dict[Tensor, Tensor] = {}
 
@@ -142,14 +145,26 @@ class Trace:
         """The value last assigned to `tensor`, if any was."""
         return self._assigned.get(tensor)
 
+    def node(self, tensor: Tensor) -> Node | None:
+        """The node that computes `tensor`, or None for an input."""
+        return self.lift(tensor)._node
+
     def producer(self, tensor: Tensor) -> tuple[str, tuple[Tensor, ...]] | None:
-        """The op that computes `tensor` and its operands, or None for an input."""
-        node = self.lift(tensor)._node
-        return None if node is None else (node.op, node.inputs)
+        """The op that gave `tensor` and its operands, as they were written; None for an input."""
+        node = self.node(tensor)
+        return None if node is None else self._as_written.get(tensor, (node.op, node.inputs))
+
+    def written_as(self, result: Tensor, op: str, operands: Iterable[Tensor]) -> Tensor:
+        """Returns `result`, and notes for `producer` the op that it was rewritten from."""
+        inputs = tuple(map(self.lift, operands))
+        # An older tensor has a history of its own, which might lead here.
+        if all(x._id < result._id for x in inputs):
+            self._as_written.setdefault(result, (op, inputs))
+        return result
 
     def constant_value(self, tensor: Tensor) -> Array | None:
         """The values of `tensor`, if it is a stored constant."""
-        node = self.lift(tensor)._node
+        node = self.node(tensor)
         return node.attributes["value"] if node is not None and node.op == "constant" else None
 
     def depends_on(self, output: Tensor, source: Tensor) -> bool:
