@@ -115,6 +115,23 @@ class Session:
         finally:
             self.losses, self._values, self._assigned = before
 
+    @contextlib.contextmanager
+    def branch(self) -> Iterator[dict[int, tuple[Any, Tensor]]]:
+        """Undoes the block's assignments, and leaves them as (variable, value) by its id."""
+        changes: dict[int, tuple[Any, Tensor]] = {}
+        losses = len(self.losses)
+        with contextlib.ExitStack() as stack:
+            before = []
+            owner: Session | None = self
+            while owner is not None:
+                stack.enter_context(owner.rehearsal())
+                before += [(variable, self.value(variable)) for variable in owner._variables]
+                owner = owner._outer
+            yield changes
+            if len(self.losses) != losses:
+                raise Refusal("a branch that adds a loss")
+            changes.update({id(v): (v, self.value(v)) for v, x in before if self.value(v) is not x})
+
     def refuse(self, what: str, line: str | None = None) -> None:
         """Notes `what` for the one error, with the current layer and the user's line."""
         if line is None:

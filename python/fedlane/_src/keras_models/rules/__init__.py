@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from fedlane._src.keras_models.routing import Rule
-from fedlane._src.keras_models.rules import core, image, math, nn, numpy, random, rnn
+from fedlane._src.keras_models.rules import core, image, math, nn, numpy, random, rnn, training
 
 # By the name of the backend's module.
 TABLES = {
-    "core": core.RULES,
+    "core": core.RULES | training.CORE,
     "image": image.RULES,
     "linalg": math.LINALG,
-    "math": math.RULES,
-    "nn": nn.RULES,
+    "math": math.RULES | training.MATH,
+    "nn": nn.RULES | training.NN,
     "numpy": numpy.RULES,
     "random": random.RULES,
     "rnn": rnn.RULES,

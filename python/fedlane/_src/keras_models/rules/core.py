@@ -72,16 +72,6 @@ def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Tensor:
     return ops.where(inside, spread, inputs)
 
 
-@RULES.rule()
-def scatter(indices: Any, values: Any, shape: Sequence[int]) -> Tensor:
-    indices, values = ops.asarray(indices), ops.asarray(values)
-    depth = indices.shape[-1]
-    strides = np.cumprod([1, *shape[depth - 1 : 0 : -1]])[::-1]
-    flat = ops.sum(indices * strides, -1).ravel()
-    hits = ops.one_hot(flat, int(np.prod(shape[:depth])), 0, values.dtype)
-    return (hits @ values.reshape(len(flat), -1)).reshape(shape)
-
-
 @RULES.rule(always=True, raw=True)
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     if not is_traced(pred):
@@ -99,15 +89,25 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
 
 def _choose(conditions: Sequence[Tensor], branches: Sequence[Callable[[], Any]]) -> Any:
     """Computes every branch, and keeps the first whose condition holds, or else the last."""
-    try:
-        with session.current().without_side_effects():
-            results = [structure.flatten(unwrap(branch())) for branch in branches]
-    except MustUnroll:
-        raise Refusal("a branch that assigns a variable or adds a loss") from None
-    leaves, nesting = results[-1]
-    for condition, (chosen, _) in zip(conditions[::-1], results[-2::-1], strict=True):
-        leaves = [ops.where(condition, a, b) for a, b in zip(chosen, leaves, strict=True)]
-    return nesting.unflatten(leaves)
+    active = session.current()
+    results, assignments = [], []
+    for branch in branches:
+        with active.branch() as changes:
+            results.append(unwrap(branch()))
+        assignments.append(changes)
+
+    def select(*options: Any) -> Any:
+        chosen = options[-1]
+        for condition, option in zip(conditions[::-1], options[-2::-1], strict=True):
+            chosen = ops.where(condition, option, chosen)
+        return chosen
+
+    assigned = {key: pair[0] for changes in assignments for key, pair in changes.items()}
+    for key, variable in assigned.items():
+        unchanged = (variable, active.value(variable))
+        active.assign(variable, select(*[each.get(key, unchanged)[1] for each in assignments]))
+    flat = [structure.flatten(result) for result in results]
+    return flat[-1][1].unflatten(map(select, *[leaves for leaves, _ in flat]))
 
 
 def loop(

@@ -25,12 +25,6 @@ LINALG.add(norm=lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, 
 
 
 @RULES.rule()
-def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
-    chosen = ops.take_along_axis(predictions, ops.asarray(targets, np.int32)[..., None], -1)
-    return (ops.sum(ops.greater(predictions, chosen), -1) < k) & ops.isfinite(chosen[..., 0])
-
-
-@RULES.rule()
 def extract_sequences(x: Tensor, sequence_length: int, sequence_stride: int) -> Tensor:
     starts = np.arange(0, x.shape[-1] - sequence_length + 1, sequence_stride)
     return ops.take(x, starts[:, None] + np.arange(sequence_length), -1)
@@ -50,7 +44,6 @@ def _by_segment(reduce: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Ten
 
 
 RULES.add(
-    segment_sum=_by_segment(lambda members, rows: members.astype(rows.dtype) @ rows),
     segment_max=_by_segment(
         lambda members, rows: ops.where(members[..., None], rows, -np.inf).max(1)
     ),

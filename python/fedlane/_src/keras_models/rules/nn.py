@@ -13,7 +13,6 @@ from fedlane._src.keras_models.routing import Table
 from fedlane._src.keras_models.rules import windows
 from fedlane._src.keras_models.session import Refusal
 from fedlane._src.keras_models.values import graph_dtype
-from fedlane._src.learning import crossentropy
 from fedlane._src.ops.primitives import floating
 from fedlane._src.tracing.tensor import Tensor
 
@@ -96,30 +95,6 @@ def multi_hot(
     x: Tensor, num_classes: int, axis: int = -1, dtype: Any = None, sparse: bool = False
 ) -> Tensor:
     return ops.max(one_hot(x, num_classes, axis, dtype, sparse), int(x.ndim > 1))
-
-
-@RULES.rule()
-def categorical_crossentropy(
-    target: Any, output: Any, from_logits: bool = False, axis: int = -1
-) -> Tensor:
-    options = crossentropy.Options(from_logits, 0.0, axis, None)
-    return crossentropy.categorical(floating(target), floating(output), options)
-
-
-@RULES.rule()
-def sparse_categorical_crossentropy(
-    target: Any, output: Any, from_logits: bool = False, axis: int = -1
-) -> Tensor:
-    options = crossentropy.Options(from_logits, 0.0, axis, None)
-    return crossentropy.sparse_categorical(ops.asarray(target), floating(output), options)
-
-
-@RULES.rule()
-def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Tensor:
-    options = crossentropy.Options(from_logits, 0.0, -1, None)
-    return crossentropy.binary(floating(target), floating(output), options).reshape(
-        np.shape(output)
-    )
 
 
 @RULES.rule()
