@@ -145,7 +145,8 @@ _WRAPPERS = {
 def resolve_model(model_fn: Any, argument: str = "model_fn") -> Model:
     """The model that a builder's first argument is, or returns."""
     is_called = frameworks.model_package(model_fn) is None and is_factory(model_fn)
-    model = model_fn() if is_called else model_fn
+    with frameworks.converters("keras", "metric_names").fresh_names():
+        model = model_fn() if is_called else model_fn
     if isinstance(model, Model):
         return model
     if package := frameworks.model_package(model):
