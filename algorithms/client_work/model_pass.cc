@@ -75,7 +75,9 @@ absl::StatusOr<Values> BuildBody(const ModelSignature& model, LoopValues values,
   const Value size = ScalarLike(values.examples, static_cast<double>(body.batch[0].shape()[0]));
   values.examples = values.examples + size;
   values.objectives = values.objectives + objective;
-  return Join({Collect(split.carry), outputs.Rest(), Values{size, ScalarLike(size, 1)}});
+  // The learner may have replaced the lists that `split` points into.
+  const Values carry = Collect(values.SplitByUse(model, bool{learner.learn}).carry);
+  return Join({carry, outputs.Rest(), Values{size, ScalarLike(size, 1)}});
 }
 
 }  // namespace
