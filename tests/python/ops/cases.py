@@ -7,6 +7,7 @@ from fedlane._src.ops.primitives import emit
 from fedlane._src.tracing.trace import current_trace
 from ops import references
 from ops.harness import Case, bools, floats, ints, positive
+from ops.layer_cases import LAYER_CASES
 
 INF, NAN = np.inf, np.nan
 SPECIAL = np.array([NAN, -INF, -2.5, -1, 0, 0.5, 1, 1.5, INF], np.float32)
@@ -319,4 +320,5 @@ CASES = [
     *creation_cases(),
     *layer_cases(),
     *adjoint_cases(),
+    *LAYER_CASES,
 ]

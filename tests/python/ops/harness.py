@@ -68,18 +68,24 @@ class Case:
     kwargs: dict = field(default_factory=dict)
     # False for inputs at a kink, a tie or a special value, where differences mean nothing.
     smooth: bool = True
+    # Keyword arguments that are traced like `args`.
+    traced_kwargs: dict = field(default_factory=dict)
 
     def __str__(self):
         def brief(x):
-            return f"{x.dtype.kind}{list(x.shape)}" if isinstance(x, np.ndarray) else x
+            if isinstance(x, np.ndarray):
+                return f"{x.dtype.kind}{list(x.shape)}"
+            return getattr(x, "__name__", x)
 
         words = [str(arg) for arg in structure.map_leaves(brief, self.args)]
-        words += [f"{name}={value}" for name, value in self.kwargs.items()]
+        keywords = structure.map_leaves(brief, self.traced_kwargs | self.kwargs)
+        words += [f"{name}={value}" for name, value in keywords.items()]
         return f"{self.function.__name__}({','.join(words)})".replace(" ", "").replace("'", "")
 
     @property
     def arrays(self):
-        return [x for x in structure.flatten(self.args)[0] if isinstance(x, np.ndarray)]
+        leaves, _ = structure.flatten((self.args, self.traced_kwargs))
+        return [x for x in leaves if isinstance(x, np.ndarray)]
 
     @property
     def maps_floats_to_floats(self):
@@ -144,10 +150,11 @@ class Case:
             return [np.asarray(y) for y in self._call(self.reference, self._widened())]
 
     def _call(self, function, arrays):
-        leaves, layout = structure.flatten(self.args)
+        leaves, layout = structure.flatten((self.args, self.traced_kwargs))
         remaining = iter(arrays)
-        args = layout.unflatten(next(remaining) if isinstance(x, np.ndarray) else x for x in leaves)
-        return structure.flatten(function(*args, **self.kwargs))[0]
+        leaves = [next(remaining) if isinstance(x, np.ndarray) else x for x in leaves]
+        args, kwargs = layout.unflatten(leaves)
+        return structure.flatten(function(*args, **kwargs, **self.kwargs))[0]
 
     def _traced_loss(self, *arrays):
         return _loss(self.traced(*arrays))

@@ -15,7 +15,7 @@ from ops.harness import traced_ops
 # What NumPy cannot predict, and the file that tests it instead.
 FUNCTIONS_TESTED_APART = {
     "test_gradients.py": ["grad", "value_and_grad"],
-    "test_layers.py": ["assign", "glorot_uniform", "he_normal"],
+    "test_layers.py": ["assign", "glorot_uniform", "he_normal", "orthogonal"],
     "test_random.py": ["bernoulli", "dropout", "normal", "uniform"],
 }
 OPS_TESTED_APART = {

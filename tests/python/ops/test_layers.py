@@ -90,3 +90,16 @@ def test_a_seed_repeats_and_a_generator_moves_on(initialiser):
     np.testing.assert_array_equal(initialiser((3, 4), generator), initialiser((3, 4), seed=4))
     assert not np.array_equal(initialiser((3, 4), generator), initialiser((3, 4), seed=4))
     assert [initialiser(shape).shape for shape in ((), 3, (0, 2))] == [(), (3,), (0, 2)]
+
+
+@pytest.mark.parametrize("shape", [(5, 5), (3, 12), (12, 3), (2, 3, 4)], ids=str)
+def test_orthogonal_has_orthonormal_rows_or_columns(shape):
+    kernel = nn.orthogonal(shape, seed=0)
+    assert (kernel.shape, kernel.dtype) == (shape, np.float32)
+    singular_values = np.linalg.svd(kernel.reshape(-1, shape[-1]), compute_uv=False)
+    np.testing.assert_allclose(singular_values, 1, rtol=1e-6)
+
+
+def test_orthogonal_favours_no_sign():
+    rng = np.random.default_rng(0)
+    assert np.abs(np.mean([nn.orthogonal((3, 3), rng) for _ in range(400)], 0)).max() < 0.12

@@ -56,7 +56,10 @@ def dot_product_attention(
             (..., heads, queries, keys), in second place.
     """
     query, key, value = _heads_first(floating(query), floating(key), floating(value))
-    query = query * (1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale)
+    scale = floating(1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale)
+    if scale.ndim:
+        raise ModelError(f"scale must be a scalar, but has shape {scale.shape}")
+    query = query * scale
     batch, width = range(query.ndim - 2), [query.ndim - 1]
     weights = _weights(contract(query, key, width, width, batch, batch), mask, bias, causal)
     weights = layers.dropout(weights, dropout, layers.is_training(training, dropout))

@@ -84,6 +84,7 @@ def lstm(
         training: Whether to drop anything. It must be given with either rate.
     """
     x, kernel, recurrent = _operands(x, kernel, recurrent_kernel, gates=4)
+    _check_activations(activation, recurrent_activation)
     if initial_state is not None and (
         not isinstance(initial_state, Sequence) or len(initial_state) != 2
     ):
@@ -126,6 +127,7 @@ def gru(
     state has shape (batch, units). The other arguments are those of `lstm`.
     """
     x, kernel, recurrent = _operands(x, kernel, recurrent_kernel, gates=3)
+    _check_activations(activation, recurrent_activation)
     units, recurrent_bias = len(recurrent), None
     if bias is not None:
         bias, expected = floating(bias), (2, 3 * units) if reset_after else (3 * units,)
@@ -174,6 +176,7 @@ def simple_rnn(
     The state has shape (batch, units). The other arguments are those of `lstm`.
     """
     x, kernel, recurrent = _operands(x, kernel, recurrent_kernel, gates=1)
+    _check_activations(activation)
 
     def cell(projected: Tensor, h: Tensor, state: _State) -> _State:
         return (activation(projected + h @ recurrent),)
@@ -235,6 +238,14 @@ def _operands(
             f"{expected}, not {kernel.shape}"
         )
     return x, kernel, recurrent
+
+
+def _check_activations(*activations: Activation) -> None:
+    for activation in activations:
+        if not callable(activation):
+            raise ModelError(
+                f"an activation must be a function such as fl.nn.relu, not {activation!r}"
+            )
 
 
 def _first_state(given: Sequence[TensorLike | None], x: Tensor, recurrent: Tensor) -> _State:
