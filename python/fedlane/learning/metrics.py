@@ -1,5 +1,17 @@
 """Metrics with Keras's names. Each equals its value on the clients' pooled data."""
 
+from fedlane._src.learning.auc import AUC
+from fedlane._src.learning.confusion_metrics import (
+    ConfusionMatrix,
+    F1Score,
+    FalseNegatives,
+    FalsePositives,
+    FBetaScore,
+    Precision,
+    Recall,
+    TrueNegatives,
+    TruePositives,
+)
 from fedlane._src.learning.metric_set import sum_then_finalize
 from fedlane._src.learning.metrics import (
     BinaryAccuracy,
@@ -10,6 +22,8 @@ from fedlane._src.learning.metrics import (
     MeanMetricWrapper,
     MeanSquaredError,
     Metric,
+    NumBatchesCounter,
+    NumExamplesCounter,
     RootMeanSquaredError,
     SparseCategoricalAccuracy,
     SparseCategoricalCrossentropy,
@@ -18,18 +32,30 @@ from fedlane._src.learning.metrics import (
 )
 
 __all__ = [
+    "AUC",
     "BinaryAccuracy",
     "BinaryCrossentropy",
     "CategoricalAccuracy",
     "CategoricalCrossentropy",
+    "ConfusionMatrix",
+    "F1Score",
+    "FBetaScore",
+    "FalseNegatives",
+    "FalsePositives",
     "MeanAbsoluteError",
     "MeanMetricWrapper",
     "MeanSquaredError",
     "Metric",
+    "NumBatchesCounter",
+    "NumExamplesCounter",
+    "Precision",
+    "Recall",
     "RootMeanSquaredError",
     "SparseCategoricalAccuracy",
     "SparseCategoricalCrossentropy",
     "SparseTopKCategoricalAccuracy",
     "TopKCategoricalAccuracy",
+    "TrueNegatives",
+    "TruePositives",
     "sum_then_finalize",
 ]

@@ -3,13 +3,16 @@
 import importlib as _importlib
 import typing as _typing
 
+from fedlane._src.learning.check import CheckResult, check
 from fedlane._src.learning.functional_model import FunctionalModel
 from fedlane._src.learning.model import BatchOutput, ModelWeights
 
 __all__ = [
     "BatchOutput",
+    "CheckResult",
     "FunctionalModel",
     "ModelWeights",
+    "check",
     "from_keras_model",
     "from_torch_module",
     "functional_model_from_keras",
@@ -21,11 +24,11 @@ if _typing.TYPE_CHECKING:
 else:
     # The converters are large, so they are loaded on first use.
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         package = "keras" if "keras" in name else "torch"
         return getattr(_importlib.import_module(f"fedlane._src.{package}_models.model"), name)
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -276,3 +276,30 @@ def test_sample_weights_are_never_dropped(loss):
 def test_labels_that_do_not_fit_are_named(loss, fields, message):
     with pytest.raises(DataError, match=f"client 'ann'.*{message}"):
         small.evaluate(small.echo(loss), {"ann": [(SIGMOID, *fields)]})
+
+
+def test_a_batch_of_single_scores_is_not_taken_for_classes():
+    model = small.echo(losses.CategoricalCrossentropy())
+    with pytest.raises(ModelError, match=r"one value for each example.*BinaryCrossentropy"):
+        small.evaluate(model, [small.dataset(np.full(4, 0.5), np.array([0.0, 1, 1, 0]))])
+
+
+@pytest.mark.parametrize(
+    ("head", "source"),
+    [
+        (lambda z: z, "a linear layer"),
+        (fl.ops.log_softmax, "log_softmax"),
+        (fl.ops.softmax, None),
+        (lambda z: (fl.ops.softmax(z) + fl.ops.softmax(-z)) / 2, None),
+        (lambda z: fl.ops.softmax(z @ z.T) @ fl.ops.softmax(z), None),
+    ],
+)
+def test_logits_taken_for_probabilities_get_a_warning(head, source, recwarn):
+    model = small.network(
+        predict_on_batch_fn=lambda *given: head(small.predict(*given)),
+        loss_fn=losses.SparseCategoricalCrossentropy(),
+    )
+    small.evaluate(model, small.clients(4))
+    messages = [str(warning.message) for warning in recwarn]
+    assert len(messages) == (source is not None)
+    assert all(f"from {source}" in text and "from_logits=True" in text for text in messages)

@@ -240,3 +240,16 @@ def test_a_state_of_another_process_is_refused():
     ]:
         with pytest.raises(ModelError, match=message):
             process.next(state, small.clients(4))
+
+
+def test_an_unpickled_state_is_read_only_too(process):
+    state = process.next(process.initialize(), small.clients(5)).state
+    for restored in (pickle.loads(pickle.dumps(state, protocol=4)), copy.deepcopy(state)):
+        small.assert_same_bits(restored, state)
+        found = [leaf for leaf in structure.flatten(restored)[0] if isinstance(leaf, np.ndarray)]
+        assert len(found) > 4 and not any(array.flags.writeable for array in found)
+
+
+def test_pickling_a_process_says_what_to_pickle(process):
+    with pytest.raises(TypeError, match="Pickle its state"):
+        pickle.dumps(process)

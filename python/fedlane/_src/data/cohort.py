@@ -12,8 +12,9 @@ import numpy as np
 
 from fedlane._src.data import functions, iterables
 from fedlane._src.data.batch_type import BatchType, read_layout
+from fedlane._src.data.conversion import convert
 from fedlane._src.data.dataset import Dataset
-from fedlane._src.data.elements import Element, describe_shapes, is_array
+from fedlane._src.data.elements import Element, describe_shapes, from_value, is_array
 from fedlane._src.data.input_spec import InputSpec, normalize_input_spec
 from fedlane._src.data.keys import KEY_MASK, client_key, fold_key
 from fedlane._src.data.node import INFINITE, UNKNOWN, Node
@@ -69,11 +70,29 @@ def read_cohort(
     )
 
 
+def read_batch(batch: Any, spec: InputSpec | None) -> tuple[Any, Any, Any]:
+    """One batch's x, y and sample weight, as NumPy arrays that are what a model would get."""
+    if _is_one_dataset(batch):
+        raise DataError("expected one batch, but got a dataset; pass next(iter(dataset))")
+    stored = iterables.read_elements(lambda: [from_value(batch)], 1, "the batch", None)
+    if not stored.runs:
+        raise DataError("the batch has no rows")
+    table, _, size = stored.runs[0]
+    rows = convert(table, size, spec)
+    columns = zip(rows.cached.content, rows.row_types, strict=True)
+    fields = [column.astype(kind.dtype) for column, kind in columns]
+    return BatchType(rows.row_types, rows.layout).split(fields)
+
+
+def _is_one_dataset(value: Any) -> bool:
+    # Fedlane's and TensorFlow's datasets have the first attribute, and a DataLoader the second.
+    return hasattr(value, "cardinality") or hasattr(value, "batch_sampler")
+
+
 def _list_clients(clients: Any) -> tuple[list[Any] | None, list[Any]]:
     if isinstance(clients, Mapping):
         return list(clients), list(clients.values())
-    # Fedlane's and TensorFlow's datasets have the first attribute, and a DataLoader the second.
-    if hasattr(clients, "cardinality") or hasattr(clients, "batch_sampler"):
+    if _is_one_dataset(clients):
         raise DataError(
             "expected a list of clients' datasets, but got one dataset; for a single client, "
             "pass [dataset]"

@@ -10,6 +10,7 @@ import numpy as np
 from fedlane import ops
 from fedlane._src import structure
 from fedlane._src.learning import arguments, targets
+from fedlane._src.learning.unsupported import UnsupportedError
 from fedlane._src.ops.arguments import Shape
 from fedlane._src.specs import FLOAT32, INT32
 from fedlane._src.tracing.tensor import Tensor
@@ -46,7 +47,7 @@ class ClassWeights:
         if labels[1:] not in self._is_one_hot:
             self._is_one_hot[labels[1:]] = labels in output_shapes()
         if self._is_one_hot[labels[1:]] and len(labels) > 2:
-            raise ModelError(
+            raise UnsupportedError(
                 f"class_weight cannot tell which axis of labels of shape {labels} holds the "
                 "classes. Use class numbers as labels, or put sample weights in the batches."
             )

@@ -123,8 +123,7 @@ class StepCache:
             f"{self._model._framework_optimizer_context().names[position]} has a gradient with "
             f"{diagnosis.describe_batch(having)} but none with {diagnosis.describe_batch(lacking)}"
             ". The client optimizer can skip a weight for all batches or for none. Use the same "
-            "weights for every batch, drop the short batches, or use SGD without momentum and "
-            "weight decay."
+            "weights for every batch, drop the short batches, or use build_sgdm without momentum."
         )
 
     def _describe(self, outputs: StepOutputs) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fedlane import ops
 from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.unsupported import UnsupportedError
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
 from fedlane._src.tracing.tensor import Tensor
@@ -61,7 +62,7 @@ def one_hot_pair(y_true: Any, y_pred: Any, axis: int = -1) -> tuple[Tensor, Tens
     """A distribution over the classes and their scores, both with the classes last."""
     true, pred = as_floats(y_true, "y"), as_floats(y_pred, "the predictions")
     if pred.ndim < 2:
-        raise ModelError(
+        raise UnsupportedError(
             f"Predictions of shape {pred.shape} have one value for each example, but a categorical "
             "loss or metric needs a score for each class: (examples, classes). For two classes "
             "and one score, use BinaryCrossentropy and BinaryAccuracy."
