@@ -32,7 +32,7 @@ def small(*shape, seed=0):
 
 
 def convolution_cases():
-    for padding in ("valid", "same", "causal", 2, [(0, 3)]):
+    for padding in ("valid", "same", "causal", 2, [(0, 3)], np.array([[3, 0]])):
         yield case("conv", LINE, small(3, 2, 3), small(3), strides=2, padding=padding)
     yield case("conv", LINE, small(2, 2, 1), dilations=3, padding="same")
     yield case("conv", IMAGE, small(2, 3, 3, 2), strides=(2, 1), padding=(1, 0), dilations=(2, 1))

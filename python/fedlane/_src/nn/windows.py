@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from fedlane._src.ops.arguments import Ints, Shape, as_ints
 from fedlane._src.ops.primitives import TensorLike, floating
 from fedlane._src.tracing.tensor import Tensor
@@ -97,7 +99,8 @@ def per_axis(value: Ints, image: Tensor, name: str, least: int = 1) -> Shape:
 
 
 def explicit_pads(padding: int | Sequence[Ints], rank: int) -> Pairs:
-    items = padding if isinstance(padding, Sequence) else [padding] * rank
+    given = padding.tolist() if isinstance(padding, np.ndarray) else padding
+    items = given if isinstance(given, Sequence) else [given] * rank
     widths = [as_ints(item, "padding") for item in items]
     if len(widths) != rank or any(len(width) not in (1, 2) for width in widths):
         raise ModelError(
