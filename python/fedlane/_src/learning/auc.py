@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fedlane import ops
 from fedlane._src.learning import arguments, confusion
-from fedlane._src.learning.confusion import CaseReader, Counts, ratio
+from fedlane._src.learning.confusion import CaseReader, Cases, Counts, ratio
 from fedlane._src.learning.confusion_metrics import read_thresholds
 from fedlane._src.learning.metrics import Metric
-from fedlane._src.specs import FLOAT32
-from fedlane._src.tracing.trace import current_trace
 from fedlane.errors import ModelError
 
 _MAX_THRESHOLDS = 100_000
-_HEIGHTS = {
+_HEIGHTS: dict[str, Callable[[Any, Any], Any]] = {
     "interpolation": lambda a, b: (a + b) / 2,
     "minoring": np.minimum,
     "majoring": np.maximum,
@@ -73,13 +72,8 @@ class AUC(Metric):
         cases = self._reader.read(y_true, y_pred, sample_weight)
         cases = self._reader.probabilities(cases, self.name)
         self._check_classes(cases.scores.shape[1])
-        if not self._multi_label and self._label_weights is None:
-            cases = cases.positive_class()
-        elif not self._multi_label:
-            weights = current_trace().constant(np.atleast_2d(self._label_weights), FLOAT32)
-            cases = cases._replace(
-                weights=weights if cases.weights is None else weights * cases.weights
-            )
+        if not self._multi_label:
+            cases = self._pooled(cases)
         predicted = confusion.above(cases.scores, self._thresholds)
         return confusion.count(cases, predicted, by_class=self._multi_label)
 
@@ -88,6 +82,12 @@ class AUC(Metric):
         if self._multi_label and self._label_weights is not None:
             return ratio(areas @ self._label_weights, self._label_weights.sum())
         return areas.mean()
+
+    def _pooled(self, cases: Cases) -> Cases:
+        if self._label_weights is None:
+            return cases.positive_class()
+        weights = ops.asarray(self._label_weights[None])
+        return cases._replace(weights=weights if cases.weights is None else weights * cases.weights)
 
     def _areas(self, counts: Counts) -> Any:
         """One for each class."""

@@ -123,11 +123,11 @@ def check(
 def _run_in_worker(model: Model, data: Batch, training: bool) -> _Run:
     is_random = False
 
-    def run(trainable: list[Tensor], others: list[Tensor], fields: Any) -> Any:
+    def run(trainable: list[Tensor], others: list[Tensor], fields: tuple[Any, Any, Any]) -> Any:
         nonlocal is_random
         trace = current_trace()
         trace.allow_assign(others)
-        batch = with_class_weights(model, Batch(*fields, size=data.size), training)
+        batch = with_class_weights(model, Batch(*fields, data.size), training)
 
         def objective(variables: list[Tensor]) -> Any:
             weights = ModelWeights(*model._layout.nest([*variables, *others]))
