@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,12 +12,17 @@ from fedlane._src.keras_models.session import Refusal, Session, suspended
 from fedlane._src.keras_models.values import Traced, as_tensor, backend, unwrap, wrap
 from fedlane._src.learning.unsupported import Unsupported
 from fedlane._src.tracing.tensor import Tensor
+from fedlane._src.tracing.trace import Trace, current_trace, is_tracing
 
 __all__ = ["Refusal", "Session", "Traced", "as_tensor", "suspended", "tracing", "unwrap", "wrap"]
 
+_known: weakref.WeakKeyDictionary[Trace, list[tuple[Any, Tensor]]] = weakref.WeakKeyDictionary()
+
 
 @contextlib.contextmanager
-def tracing(variables: Iterable[tuple[Any, Tensor]] = ()) -> Iterator[Session]:
+def tracing(
+    variables: Iterable[tuple[Any, Tensor]] = (), *, for_whole_trace: bool = False
+) -> Iterator[Session]:
     """Makes Keras record into the open trace, in this thread and for this block.
 
     `variables` pairs Keras variables with the tensors that stand for them. The variables never
@@ -24,9 +30,14 @@ def tracing(variables: Iterable[tuple[Any, Tensor]] = ()) -> Iterator[Session]:
     constant. Pass tensors to Keras through `wrap`, and take results through `unwrap` or `as_tensor`
     before the block ends. What does not depend on a traced value is computed by the real backend.
 
-    Blocks may nest. The outermost raises one error for all that could not be traced.
+    Blocks may nest. The outermost raises one error for all that could not be traced. With
+    `for_whole_trace`, later blocks of this trace know `variables` too, as a metric may have to.
     """
-    outer = session.state.session
+    outer, variables = session.state.session, list(variables)
+    if for_whole_trace:
+        _known[current_trace()] = variables
+    elif outer is None and is_tracing():
+        variables = [*_known.get(current_trace(), ()), *variables]
     unsupported = Unsupported() if outer is None else outer.unsupported
     with contextlib.ExitStack() as stack:
         if outer is None:

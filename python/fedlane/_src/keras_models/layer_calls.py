@@ -7,9 +7,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fedlane._src import structure
 from fedlane._src.keras_models import routing, session
 from fedlane._src.keras_models.session import Refusal, package_of
-from fedlane._src.keras_models.values import as_tensor, backend
+from fedlane._src.keras_models.values import Traced, as_tensor, backend
 
 _IN_THE_DATASET = "apply it to the data beforehand"
 
@@ -29,10 +30,10 @@ REFUSED = {
 }
 
 
-def patches() -> Iterator[tuple[Any, str, Any]]:
+def patches() -> Iterator[routing.Patch]:
     layer = backend().keras.layers.Layer
     yield layer, "__call__", _watched(vars(layer)["__call__"])
-    yield layer, "add_loss", _collected(vars(layer)["add_loss"])
+    yield layer, "add_loss", routing.while_tracing(vars(layer)["add_loss"], _add_loss)
 
 
 def objection(layer: Any) -> str | None:
@@ -42,6 +43,8 @@ def objection(layer: Any) -> str | None:
             return f"the layer {kind.__name__} ({REFUSED[kind.__name__]})"
     if getattr(layer, "stateful", False):
         return "stateful=True (a state would pass from one client's rows to another's)"
+    if isinstance(layer, backend().keras.layers.InputLayer):
+        return None
     policy = layer.dtype_policy.name
     # A layer such as Embedding or CategoryEncoding may have an integer policy.
     if policy != "float32" and not policy.startswith(("int32", "int64", "bool")):
@@ -56,11 +59,12 @@ def note_failure(error: Exception) -> None:
     routing.settle(error)
     frames = list(traceback.walk_tb(error.__traceback__))
     what = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
-    what = vars(error).get("_function") or what.splitlines()[0]
-    if not vars(error).get("_function"):
-        library = [f for f, _ in frames if package_of(f) in ("tensorflow", "jax")]
-        if library and "tensor's value" not in what.partition(":")[0][:40]:
-            what = f"a call into {package_of(library[0])} ({what[:160]})"
+    what = what.partition("\n")[0][:200]
+    for frame, _ in frames:
+        # The error says only that a traced value is not what the library expected.
+        if package_of(frame) in ("tensorflow", "jax") and not frame.f_code.co_name.startswith("<"):
+            what = vars(error).get("_function") or f"a call into {package_of(frame)} ({what})"
+            break
     session.current().refuse(what, session.user_line(reversed(frames)))
 
 
@@ -75,7 +79,10 @@ def _watched(real: Callable[..., Any]) -> Callable[..., Any]:
         try:
             if what := objection(layer):
                 raise Refusal(what)
-            return real(layer, *args, **kwargs)
+            outputs = real(layer, *args, **kwargs)
+            leaves = structure.flatten(outputs)[0]
+            active.calls.append((active.place(), [y.tensor for y in leaves if type(y) is Traced]))
+            return outputs
         except Exception as error:
             return _recover(error, functools.partial(real, layer), args, kwargs)
         finally:
@@ -99,12 +106,7 @@ def _recover(error: Exception, real: Callable[..., Any], args: Any, kwargs: Any)
     return result
 
 
-def _collected(real: Callable[..., None]) -> Callable[..., None]:
-    def add_loss(self: Any, loss: Any) -> None:
-        active = session.state.session
-        if active is None:
-            return real(self, loss)
-        active.note_side_effect()
-        active.losses.extend(map(as_tensor, backend().keras.tree.flatten(loss)))
-
-    return add_loss
+def _add_loss(layer: Any, loss: Any) -> None:
+    active = session.current()
+    active.note_side_effect()
+    active.losses.extend(map(as_tensor, backend().keras.tree.flatten(loss)))

@@ -13,12 +13,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fedlane._src.keras_models import foreign, layer_calls, rules, session
-from fedlane._src.keras_models.routing import routed
+from fedlane._src.keras_models import foreign, layer_calls, rules, session, shortcuts
+from fedlane._src.keras_models.routing import Patch, Routed, while_tracing
 from fedlane._src.keras_models.values import Traced, backend, unwrap
-
-# (owner, attribute, replacement)
-Patch = tuple[Any, str, Any]
 
 _lock = threading.RLock()
 _depth = 0
@@ -48,7 +45,13 @@ def _set(patches: list[Patch]) -> None:
 
 @functools.cache
 def _patches() -> list[Patch]:
-    return [*_backend_functions(), *_variables(), *layer_calls.patches(), *foreign.patches()]
+    return [
+        *_backend_functions(),
+        *_variables(),
+        *layer_calls.patches(),
+        *shortcuts.patches(),
+        *foreign.patches(),
+    ]
 
 
 def _backend_functions() -> Iterator[Patch]:
@@ -68,7 +71,7 @@ def _backend_functions() -> Iterator[Patch]:
             is_own = callable(real) and getattr(real, "__module__", None) == path
             if is_own and not inspect.isclass(real) and name[0] != "_" and name not in rules.AS_IS:
                 rule = rules.find(group, name)
-                replacements[id(real)] = routed(rules.public_name(group, name), real, rule)
+                replacements[id(real)] = Routed(rules.public_name(group, name), real, rule)
     for module in (sys.modules["keras.src.backend"], *modules.values()):
         for name, value in vars(module).items():
             if id(value) in replacements:
@@ -79,10 +82,10 @@ def _variables() -> Iterator[Patch]:
     own = backend()
     replacements: dict[str, Callable[[Any], Any]] = {
         "__init__": _created_for_real,
-        "value": lambda real: property(_while_tracing(real.fget, _read)),
-        "assign": lambda real: _while_tracing(real, _assign),
-        "numpy": lambda real: _while_tracing(real, lambda self: _read(self).numpy()),
-        "__tf_tensor__": lambda real: _while_tracing(
+        "value": lambda real: property(while_tracing(real.fget, _read)),
+        "assign": lambda real: while_tracing(real, _assign),
+        "numpy": lambda real: while_tracing(real, lambda self: _read(self).numpy()),
+        "__tf_tensor__": lambda real: while_tracing(
             real, lambda self, *args, **kwargs: _read(self).__tf_tensor__()
         ),
     }
@@ -91,13 +94,6 @@ def _variables() -> Iterator[Patch]:
             for name, replace in replacements.items():
                 if name in vars(kind):
                     yield kind, name, replace(vars(kind)[name])
-
-
-def _while_tracing(real: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return (real if session.state.session is None else traced)(*args, **kwargs)
-
-    return method
 
 
 def _read(variable: Any) -> Traced:
@@ -115,4 +111,4 @@ def _created_for_real(real: Callable[..., None]) -> Callable[..., Any]:
         with session.suspended():
             real(self, *args, **kwargs)
 
-    return functools.wraps(real)(_while_tracing(real, create))
+    return while_tracing(real, create)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,19 +46,38 @@ class Table(dict[str, Rule]):
         return register
 
 
-def routed(name: str, real: Callable[..., Any], rule: Rule | None) -> Callable[..., Any]:
-    """A replacement for `real` that is `real` wherever no trace is open."""
+class Routed:
+    """A replacement for a function, which is that function wherever no trace is open."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def __init__(self, name: str, real: Callable[..., Any], rule: Rule | None) -> None:
+        self.__wrapped__ = real
+        self._name = name
+        self._rule = rule
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        real, rule = self.__wrapped__, self._rule
         if session.state.session is None:
             return real(*args, **kwargs)
         if (rule and rule.always) or values.is_traced(args) or values.is_traced(kwargs):
-            return answer(name, real, rule, args, kwargs)
+            return answer(self._name, real, rule, args, kwargs)
         with session.suspended():
             return real(*args, **kwargs)
 
-    call.__name__ = getattr(real, "__name__", name)
-    vars(call)["__wrapped__"] = real
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
+
+
+# (owner, attribute, replacement)
+Patch = tuple[Any, str, Any]
+
+
+def while_tracing(real: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    """A function or method that is `traced` in a thread that traces, and `real` in all others."""
+
+    @functools.wraps(real)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (real if session.state.session is None else traced)(*args, **kwargs)
+
     return call
 
 

@@ -17,6 +17,11 @@ from fedlane._src.tracing.tensor import Tensor
 from fedlane.errors import ModelError
 
 _LIBRARIES = frozenset(["fedlane", "keras", "tensorflow", "jax", "torch", "numpy", "optree"])
+# Any line of the user's beyond these modules only started the trace.
+_ENTRANCES = frozenset(
+    f"fedlane._src.{name}"
+    for name in ("keras_models.model", "keras_models.network", "learning.step")
+)
 
 
 class Refusal(ModelError):
@@ -40,6 +45,8 @@ class Session:
         # Variables that belong to no model, with the value that each had when it was first read.
         self.outsiders: dict[int, tuple[Any, Array]] = {} if outer is None else outer.outsiders
         self.born: list[Any] = [] if outer is None else outer.born
+        # The place and the output tensors of each layer that has returned.
+        self.calls: list[tuple[str, list[Tensor]]] = []
         self.read_only: set[int] = set()
         self._is_pure = False
         self._outer: Session | None = outer
@@ -187,6 +194,14 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
+def is_users(frame: FrameType) -> bool:
+    return is_users_package(package_of(frame))
+
+
+def is_users_package(package: str) -> bool:
+    return package not in _LIBRARIES and package not in sys.stdlib_module_names
+
+
 def user_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """The first of `frames`, innermost first, that is the user's and was called by Fedlane."""
     found = ""
@@ -194,9 +209,9 @@ def user_line(frames: Iterable[tuple[FrameType, int]]) -> str:
         package = package_of(frame)
         if package == "fedlane" and found:
             return found
-        if package == "fedlane" and frame.f_code.co_name == "_forward":
+        if frame.f_globals.get("__name__") in _ENTRANCES:
             break
-        if not found and package not in _LIBRARIES and package != "contextlib":
+        if not found and is_users(frame):
             found = f"{os.path.basename(frame.f_code.co_filename)}:{number}"
     return ""
 

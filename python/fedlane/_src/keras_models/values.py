@@ -6,6 +6,7 @@ import functools
 import importlib
 import math
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,6 +18,7 @@ from fedlane._src.keras_models.session import Refusal
 from fedlane._src.specs import Array
 from fedlane._src.tracing import dtypes
 from fedlane._src.tracing.tensor import Tensor
+from fedlane.errors import ModelError
 
 _LITERALS = (int, float, str, type(None))
 _NARROW_FLOATS = ("float16", "bfloat16", "float8", "complex", "string")
@@ -36,8 +38,12 @@ class Backend(NamedTuple):
 def backend() -> Backend:
     keras = importlib.import_module("keras")
     name, names = keras.backend.backend(), ("float32", "int32", "bool")
+    if name not in ("jax", "tensorflow", "torch"):
+        raise ModelError(
+            f"Keras runs on its {name} backend. Set KERAS_BACKEND to tensorflow, jax or torch."
+        )
     library = sys.modules[name]
-    tensor_types: tuple[type, ...] = ()
+    tensor_types: tuple[type, ...]
     if name in ("tensorflow", "torch"):
         own = {dtype: getattr(library, dtype) for dtype in names}
         tensor_types = (library.Tensor,)
@@ -45,8 +51,7 @@ def backend() -> Backend:
             tensor_types += (library.Variable,)
     else:
         own = {dtype: np.dtype(dtype) for dtype in names}
-        if name == "jax":
-            tensor_types = (library.Array,)
+        tensor_types = (library.Array,)
     # Not every variable is a keras.Variable: that is a subclass of the backend's own class.
     root = next(c for c in reversed(keras.Variable.__mro__) if "regularizer" in vars(c))
     return Backend(name, keras, root, tensor_types, own)
@@ -107,6 +112,7 @@ def _needs_value(what: str) -> Callable[..., NoReturn]:
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor".split()  # noqa: SIM905
 _OTHER = "lt gt le ge eq ne neg pos abs invert round".split()  # noqa: SIM905
+OPERATORS = [f"__{name}__" for name in (*_BINARY, *[f"r{name}" for name in _BINARY], *_OTHER)]
 _READS = "reading a tensor's value in Python"
 
 
@@ -129,6 +135,9 @@ class Traced:
 
         return foreign.tensor_attribute(self, name)
 
+    def __fedlane_tensor__(self) -> Tensor:
+        return self.tensor
+
     def __getitem__(self, key: Any) -> Traced:
         return Traced(self.tensor[unwrap(key)])
 
@@ -150,7 +159,7 @@ class Traced:
     )
     __float__ = __int__ = __index__ = _needs_value(f"{_READS}, as int() and float() do")
     item = numpy = tolist = _needs_value(f"{_READS}, as .numpy() and .item() do")
-    __array__ = __jax_array__ = __tf_tensor__ = _needs_value(f"{_READS}, as np.asarray() does")
+    __array__ = __tf_tensor__ = _needs_value(f"{_READS}, as np.asarray() does")
     __setitem__ = _needs_value("changing a tensor in place (write keras.ops.slice_update)")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -168,8 +177,8 @@ class Traced:
         return torch_calls.answer(function, args, kwargs or {})
 
 
-for _name in (*_BINARY, *[f"r{name}" for name in _BINARY], *_OTHER):
-    setattr(Traced, f"__{_name}__", _operator(f"__{_name}__"))
+for _name in OPERATORS:
+    setattr(Traced, _name, _operator(_name))
 
 
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
@@ -183,7 +192,8 @@ def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
             return kind(*items)
         return tuple(items) if isinstance(value, tuple) else items
     if isinstance(value, dict):
-        return {key: map_nested(function, item) for key, item in value.items()}
+        entries = {key: map_nested(function, item) for key, item in value.items()}
+        return OrderedDict(entries) if isinstance(value, OrderedDict) else entries
     if isinstance(value, slice):
         return slice(*map_nested(function, (value.start, value.stop, value.step)))
     return function(value)
@@ -231,6 +241,25 @@ def graph_dtype(dtype: Any) -> dtypes.DType | None:
 def as_tensor(value: Any, dtype: Any = None) -> Tensor:
     """One value that Keras code made, traced or not, as a `Tensor`."""
     return ops.asarray(unwrap(value), graph_dtype(dtype))
+
+
+class _Masked(Tensor):
+    """The same tensor of the trace, with the mask that Keras had attached to it."""
+
+    __slots__ = ("_keras_mask",)
+    _keras_mask: Tensor
+
+
+def with_its_mask(output: Any) -> Tensor:
+    """A model's output as a `Tensor` that metrics can still read the mask from."""
+    tensor, mask = as_tensor(output), getattr(output, "_keras_mask", None)
+    if mask is None:
+        return tensor
+    masked = object.__new__(_Masked)
+    for slot in Tensor.__slots__:
+        setattr(masked, slot, getattr(tensor, slot))
+    masked._keras_mask = as_tensor(mask, "bool")
+    return masked
 
 
 def _unwrap_leaf(leaf: Any) -> Any:

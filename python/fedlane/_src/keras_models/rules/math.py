@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,18 @@ from fedlane._src.tracing.tensor import Tensor
 
 RULES, LINALG = Table(), Table()
 
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
 RULES.add(
     erf=lambda x: ops.erf(x),
     erfc=lambda x: 1 - ops.erf(x),
     logsumexp=lambda x, axis=None, keepdims=False: ops.logsumexp(x, axis, keepdims=keepdims),
     rsqrt=lambda x: ops.rsqrt(x),
-    top_k=lambda x, k, sorted=True, is_stable=True: tuple(ops.top_k(x, k)),
+    top_k=lambda x, k, sorted=True, is_stable=True: TopK(*ops.top_k(x, k)),
 )
 LINALG.add(norm=lambda x, ord=None, axis=None, keepdims=False: ops.norm(x, ord, axis, keepdims))
 

@@ -29,15 +29,15 @@ _BINARY = """
 """
 
 
-def _unary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def unary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x: function(x)
 
 
-def _binary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def binary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x1, x2: function(x1, x2)
 
 
-def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, axis=None, keepdims=False: function(x, axis, keepdims=keepdims)
 
 
@@ -57,18 +57,18 @@ def _keeping_dtype(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, dtype=None: function(x, graph_dtype(dtype))
 
 
-RULES.add(**{name: _unary(getattr(ops, name)) for name in _UNARY.split()})
-RULES.add(**{name: _binary(getattr(ops, name)) for name in _BINARY.split()})
+RULES.add(**{name: unary(getattr(ops, name)) for name in _UNARY.split()})
+RULES.add(**{name: binary(getattr(ops, name)) for name in _BINARY.split()})
 RULES.add(
     **{
-        name: _reduction(getattr(ops, name))
+        name: reduction(getattr(ops, name))
         for name in ("all", "any", "argmax", "argmin", "mean", "std", "sum", "var")
     }
 )
 RULES.add(
-    absolute=_unary(ops.abs),
-    amax=_reduction(ops.max),
-    amin=_reduction(ops.min),
+    absolute=unary(ops.abs),
+    amax=reduction(ops.max),
+    amin=reduction(ops.min),
     append=lambda x1, x2, axis=None: ops.concatenate([x1, x2], axis),
     argsort=lambda x, axis=-1: ops.argsort(x, axis),
     array=_keeping_dtype(ops.asarray),
@@ -76,7 +76,7 @@ RULES.add(
     ceil=lambda x: ops.ceil(floating(x)),
     clip=lambda x, x_min, x_max: ops.clip(x, x_min, x_max),
     concatenate=lambda xs, axis=0: ops.concatenate(xs, axis),
-    copy=_unary(ops.asarray),
+    copy=unary(ops.asarray),
     count_nonzero=lambda x, axis=None: ops.sum(ops.not_equal(x, 0), axis),
     cumsum=lambda x, axis=None, dtype=None: ops.cumsum(x, axis, graph_dtype(dtype)),
     deg2rad=lambda x: x * (math.pi / 180),
@@ -131,7 +131,7 @@ RULES.add(
     transpose=lambda x, axes=None: ops.transpose(x, axes),
     tril=lambda x, k=0: ops.tril(x, k),
     triu=lambda x, k=0: ops.triu(x, k),
-    true_divide=_binary(ops.divide),
+    true_divide=binary(ops.divide),
     vdot=lambda x1, x2: ops.dot(ops.ravel(x1), ops.ravel(x2)),
     vstack=lambda xs: ops.concatenate(_at_least(2, xs), 0),
     zeros_like=_keeping_dtype(ops.zeros_like),
