@@ -1,0 +1,1 @@
+"""Traces torch modules and losses. Only `model` may be imported without torch."""
