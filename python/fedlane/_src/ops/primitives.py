@@ -39,6 +39,10 @@ def operand(value: TensorLike) -> Tensor | Array:
         return current_trace().lift(value)
     if isinstance(value, list | tuple) and _holds_tensor(value):
         return stacked(promote(*value), 0)
+    # What a framework's code holds in the place of a tensor.
+    unwrap = getattr(type(value), "__fedlane_tensor__", None)
+    if unwrap is not None:
+        return operand(unwrap(value))
     return dtypes.as_array(value)
 
 
