@@ -13,6 +13,7 @@ from fedlane import ops
 from fedlane._src.keras_models import bridge
 from fedlane._src.keras_models.outputs import (
     Outputs,
+    blaming_shapes,
     by_kind_of_label,
     is_nested,
     leaves,
@@ -135,7 +136,9 @@ class _KerasLoss(Loss):
         self, y_true: Any, y_pred: Any, sample_weight: Any, mask: Tensor | None = None
     ) -> Tensor:
         y_true = self._checked(y_true, y_pred)
-        with bridge.tracing():
+        code = getattr(self._loss, "fn", self._loss.call)
+        is_built_in = frameworks.package_of(code) == "keras"
+        with bridge.tracing(), blaming_shapes(y_true, y_pred, self.name, is_built_in):
             y_true, sample_weight = bridge.wrap((y_true, sample_weight))
             total = self._loss(y_true, with_mask(y_pred, mask), sample_weight)
             return bridge.as_tensor(total, "float32")

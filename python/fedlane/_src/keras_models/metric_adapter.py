@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +12,10 @@ import numpy as np
 from fedlane import ops
 from fedlane._src import structure
 from fedlane._src.keras_models import bridge, working_copy
-from fedlane._src.keras_models.outputs import with_mask
+from fedlane._src.keras_models.outputs import blaming_shapes, with_mask
 from fedlane._src.keras_models.sums import only_adds
 from fedlane._src.keras_models.values import graph_dtype, to_numpy
+from fedlane._src.learning import targets
 from fedlane._src.learning.metrics import Metric
 from fedlane._src.ops.primitives import emit
 from fedlane._src.specs import Array
@@ -25,6 +25,7 @@ from fedlane.errors import ModelError
 
 # Their update_state takes values, where a model gives labels and predictions.
 TAKE_VALUES = (keras.metrics.Mean, keras.metrics.Sum)
+_ONE_HOT = (keras.metrics.CategoricalAccuracy, keras.metrics.TopKCategoricalAccuracy)
 
 
 class KerasMetric(Metric):
@@ -49,8 +50,10 @@ class KerasMetric(Metric):
     def sum_batch(
         self, y_true: Any, y_pred: Any, sample_weight: Any, mask: Tensor | None = None
     ) -> Any:
+        if self.needs_one_output:
+            y_true = self._checked(y_true, y_pred)
         # Threads take turns in the bridge, so only one builds.
-        with bridge.tracing():
+        with bridge.tracing(), blaming_shapes(y_true, y_pred, self.name, self.needs_one_output):
             if not self._is_built:
                 self._build(y_true, y_pred, sample_weight)
             variables = self._variables()
@@ -81,6 +84,14 @@ class KerasMetric(Metric):
                 variable.assign(self._fitted(variable, to_numpy(variable.value) + total))
             return keras.tree.map_structure(_result_as_numpy, self._metric.result())
 
+    def _checked(self, y_true: Any, y_pred: Any) -> Any:
+        if isinstance(self._metric, _ONE_HOT):
+            # Keras would take a batch of class numbers for one row.
+            return targets.one_hot_pair(y_true, y_pred)[0]
+        is_flat = isinstance(y_true, Tensor) and y_true.ndim == 1
+        is_column = is_flat and getattr(y_pred, "shape", None) == (*y_true.shape, 1)
+        return y_true[:, None] if is_column else y_true
+
     def _variables(self) -> Sequence[Any]:
         return list(working_copy.variables(self._metric).values())
 
@@ -93,8 +104,7 @@ class KerasMetric(Metric):
             return keras.ops.zeros(x.shape, x.dtype.name)
 
         # Whatever fails here fails in the trace too, where the error says more.
-        with contextlib.suppress(Exception), bridge.suspended(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with contextlib.suppress(Exception), bridge.suspended():
             with keras.StatelessScope():
                 self._update(*structure.map_leaves(example, batch))
             self._is_built = True

@@ -95,7 +95,7 @@ class _ModelMetrics(MetricSet):
         # By the name of the result. A trace shows what a subclassed model's outputs are.
         self._placed: dict[str, _Placed] = {}
         with contextlib.suppress(ModelError):
-            self._placed = self._place(Outputs(list(output_names or [None]), output_names))
+            self._placed = self._place(Outputs(list(output_names or [""]), output_names))
 
     def trace(
         self, state: Sequence[Any], batch: Batch, output: BatchOutput

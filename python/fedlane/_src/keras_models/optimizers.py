@@ -44,11 +44,14 @@ class _KerasOptimizer(TracedOptimizer):
         rates = [
             inner._learning_rate
             for inner in _optimizers_in(self._template)
-            if len(_optimizers_in(inner)) == 1 and isinstance(inner._learning_rate, keras.Variable)
+            if not _is_wrapper(inner) and isinstance(inner._learning_rate, keras.Variable)
         ]
         names = [f"learning_rate_{i}" for i in range(len(rates))]
         self._rates = dict(zip(["learning_rate"] if len(rates) == 1 else names, rates, strict=True))
-        self._first_rates = {name: float(rate.numpy()) for name, rate in self._rates.items()}
+        self._first_rates = {
+            name: self.check_hyperparameter(name, rate.numpy())
+            for name, rate in self._rates.items()
+        }
         # What `slots` built, for `step` to trace.
         self._built: _Built | None = None
 
@@ -157,6 +160,11 @@ def _optimizers_in(optimizer: Any) -> list[Any]:
     """The optimizer itself, and those that it wraps."""
     held = working_copy.contents(optimizer).values()
     return list({id(item): item for item in held if isinstance(item, _Optimizer)}.values())
+
+
+def _is_wrapper(optimizer: Any) -> bool:
+    """Whether it only passes gradients on to others, and never reads its own learning rate."""
+    return hasattr(optimizer, "_optimizer_map") or hasattr(optimizer, "inner_optimizer")
 
 
 class _PortableCopier(working_copy.Copier):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fedlane._src.keras_models import bridge
+from fedlane._src.learning.unsupported import UnsupportedError
 from fedlane._src.tracing.tensor import Tensor
 from fedlane.errors import DataError, FedlaneError, ModelError
 
@@ -32,6 +34,23 @@ def with_mask(output: Any, mask: Tensor | None) -> Any:
     if mask is not None:
         wrapped._keras_mask = bridge.wrap(mask)
     return wrapped
+
+
+@contextlib.contextmanager
+def blaming_shapes(y_true: Any, y_pred: Any, name: str, is_built_in: bool) -> Iterator[None]:
+    """If Keras's own code fails on labels that are unlike the predictions, says so."""
+    try:
+        yield
+    except (DataError, UnsupportedError):
+        raise
+    except ValueError as error:
+        shapes = [getattr(x, "shape", None) for x in (y_true, y_pred)]
+        if not is_built_in or None in shapes or shapes[0] == shapes[1]:
+            raise
+        raise DataError(
+            f"field y has shape {shapes[0]}, but the predictions have shape {shapes[1]}, and "
+            f"{name} failed on them: {error}"
+        ) from error
 
 
 def look_up(module: Any, name: str, what: str) -> Any:
