@@ -69,7 +69,7 @@ return NumPy arrays. Gradients can be taken to any order.
   [the Universal Transformer](../examples/universal_transformer.py) does.
 - **Limits:** {trace.MAX_RANK} axes and {trace.MAX_ELEMENTS:,} elements in a tensor.
   What a gradient keeps of one value of a `scan`, over all iterations, counts as one tensor. A
-  model's constants come to at most {trace.MAX_CONSTANT_BYTES >> 30} GiB; pass larger ones as weights.
+  model's constants come to at most {trace.MAX_CONSTANT_BYTES >> 30} GiB; pass more as weights.
 """
 
 NN = """\
