@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from fedlane._src.torch_models.weights import is_lazy
 from fedlane.errors import ModelError
 
 
@@ -48,9 +49,11 @@ class _DetachedCopies(TorchFunctionMode):  # type: ignore[misc]
     """torch will not copy a tensor that has a history, such as an output kept in an attribute."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is torch.Tensor.__deepcopy__:
-            return args[0].detach().to("cpu", copy=True)
-        return function(*args, **(kwargs or {}))
+        if function is not torch.Tensor.__deepcopy__:
+            return function(*args, **(kwargs or {}))
+        if is_lazy(args[0]):
+            return type(args[0])(dtype=args[0].dtype)
+        return args[0].detach().to("cpu", copy=True)
 
 
 def _modules(objects: tuple[Any, ...]) -> Iterator[Any]:

@@ -152,7 +152,7 @@ def _is_linear(result: Tensor, sources: list[Tensor]) -> bool:
 
 def _is_zero(x: Tensor) -> bool:
     trace = current_trace()
-    while (producer := trace.producer(x)) and producer[0] in ("broadcast_to", "reshape"):
+    while (producer := trace.producer(x)) and producer[0] in ("broadcast_to", "cast", "reshape"):
         (x,) = producer[1]
     value = trace.constant_value(x)
     return value is not None and not value.any()

@@ -80,6 +80,11 @@ def check_loss(loss: Any) -> None:
             "The loss must be a torch loss such as nn.CrossEntropyLoss(), a function (output, "
             f"label), or a loss of fl.learning.losses, not a {arguments.type_name(loss)}."
         )
+    if _builtin_options(loss) is not None and not arguments.accepts(_signature_source(loss), 2):
+        raise ModelError(
+            f"{_name(loss)} takes more than an output and a label. Call it in a function "
+            "(output, label) that picks its arguments."
+        )
     _as_loss_function(loss, loss)
 
 

@@ -41,7 +41,7 @@ def dispatch_name(function: Any, known: Container[str]) -> str:
     if isinstance(function, types.FunctionType):
         if function.__module__ == _FUNCTIONAL:
             return f"F.{name}"
-        if not _is_operator(function):
+        if not _is_thin_wrapper(function):
             return f"{function.__module__}.{name}"
     elif isinstance(function, types.MethodDescriptorType):
         if f"Tensor.{name}" in known:
@@ -56,7 +56,7 @@ def is_composite(function: Any, is_traced: bool) -> bool:
     """Whether to follow the calls inside `function`. Dropout is random even on a constant."""
     return (
         isinstance(function, types.FunctionType)
-        and not _is_operator(function)
+        and not _is_thin_wrapper(function)
         and (is_traced or function.__module__ == _FUNCTIONAL)
     )
 
@@ -92,7 +92,9 @@ def current_place(paths: Mapping[int, str]) -> str:
     return f"{module} ({line})" if line else module
 
 
-def _is_operator(function: Any) -> bool:
-    """Whether this is a Python method of Tensor that only wraps a compiled one."""
+def _is_thin_wrapper(function: Any) -> bool:
+    """Whether this Python function is in the tables under its bare name, like a compiled one."""
     name = function.__name__
+    if function.__module__ == "torch.functional":
+        return name in ("einsum", "meshgrid")
     return function.__module__ == "torch._tensor" and name.startswith(("__", "pow", "unflatten"))

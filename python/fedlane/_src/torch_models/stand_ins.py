@@ -10,8 +10,8 @@ import torch
 from fedlane import ops
 from fedlane._src.torch_models.memory import Memory, graph_dtype
 from fedlane._src.torch_models.nests import map_tensors
-from fedlane._src.torch_models.refusal import Refusal
 from fedlane._src.tracing.tensor import Tensor
+from fedlane.errors import ModelError
 
 # Random functions without a lowering. Even on constants, they must not run once and for all.
 RANDOM = frozenset(
@@ -62,4 +62,4 @@ def result_of(function: Any, args: Any, kwargs: dict[str, Any], memory: Memory) 
         with torch.random.fork_rng(devices=[]):
             return map_tensors(placeholder, function(*real_args, **real_kwargs))
     except (RuntimeError, IndexError) as error:
-        raise Refusal("the call failed on stand-in values") from error
+        raise ModelError("the call failed on stand-in values") from error

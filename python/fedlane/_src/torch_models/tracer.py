@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -67,7 +68,8 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = map_tensors(self.memory.resolve, (args, kwargs or {}))
+        kwargs = _with_forgotten_arguments(function, args, kwargs or {})
+        args, kwargs = map_tensors(self.memory.resolve, (args, kwargs))
         try:
             return self._dispatch(function, args, kwargs)
         except NamedRefusal as refusal:
@@ -164,6 +166,20 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
                 return _without_dispatch(function)(*args, **kwargs)
         finally:
             self._expanding.pop()
+
+
+def _with_forgotten_arguments(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Some of torch's Python functions hand on only part of what they got: l1_loss drops weight."""
+    code = getattr(function, "__code__", None)
+    if code is None or function.__module__ != "torch.nn.functional":
+        return kwargs
+    parameters = code.co_varnames[len(args) : code.co_argcount + code.co_kwonlyargcount]
+    missing = [name for name in parameters if name not in kwargs]
+    # Below the tracer is handle_torch_function, and below that the function itself.
+    caller = sys._getframe(3)
+    if not missing or caller.f_code is not code:
+        return kwargs
+    return kwargs | {name: caller.f_locals[name] for name in missing}
 
 
 def _call_checked(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

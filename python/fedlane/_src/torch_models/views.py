@@ -28,9 +28,9 @@ _OF_SEVERAL = frozenset(
     "atleast_1d atleast_2d atleast_3d broadcast_tensors expand_as meshgrid reshape_as view_as".split()
 )
 _PLAIN = frozenset(
-    ".T .mT as_strided broadcast_to chunk diagonal expand hsplit moveaxis movedim narrow permute "
-    "select split split_with_sizes squeeze swapaxes swapdims t tensor_split transpose unbind "
-    "unflatten unfold unsqueeze vsplit".split()
+    ".H .T .mT as_strided broadcast_to chunk diagonal expand hsplit moveaxis movedim narrow "
+    "permute select split split_with_sizes squeeze swapaxes swapdims t tensor_split transpose "
+    "unbind unflatten unfold unsqueeze vsplit".split()
 )
 # These change what the tensor itself is a view of.
 _IN_PLACE = frozenset(("detach_", "squeeze_", "t_", "transpose_", "unsqueeze_"))

@@ -160,6 +160,8 @@ for _name, _value in {
     "retain_grad": None,
     # How torch.distributions validates its arguments.
     "_is_all_true": True,
+    # Keeps TransformerEncoder off its fast path.
+    "_nested_tensor_from_mask_left_aligned": False,
 }.items():
     lowers(_name, is_raw=True)(_answer(_value))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -138,6 +137,10 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
     return adaptive_max_pool
 
 
+def _with_indices(pool: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: pool(*args, **kwargs | {"return_indices": True})
+
+
 def _max_unpool(input: Tensor, indices: Tensor, output_size: Any, *geometry: Any) -> Tensor:
     """In 3-D torch also passes strides and pads, but only to check them."""
     planes, size = input.shape[: -len(output_size)], math.prod(output_size)
@@ -154,5 +157,4 @@ for _rank in (1, 2, 3):
     lowers(f"max_pool{_rank}d")(_max_pool(_rank))
     for _name, _pool in (("max_pool", _max_pool), ("adaptive_max_pool", _adaptive_max_pool)):
         lowers(f"F.{_name}{_rank}d")(_pool(_rank))
-        _with_indices = functools.partial(_pool(_rank), return_indices=True)
-        lowers(f"F.{_name}{_rank}d_with_indices")(_with_indices)
+        lowers(f"F.{_name}{_rank}d_with_indices")(_with_indices(_pool(_rank)))

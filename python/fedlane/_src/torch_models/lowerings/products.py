@@ -10,6 +10,7 @@ from fedlane import nn, ops
 from fedlane._src.specs import BOOL, FLOAT32
 from fedlane._src.torch_models.lowerings.arithmetic import scaled
 from fedlane._src.torch_models.lowerings.table import lower_binary, lowers
+from fedlane._src.torch_models.refusal import refuse_unless
 from fedlane._src.tracing.tensor import Tensor
 
 lower_binary(
@@ -60,8 +61,10 @@ def _baddbmm(
 
 
 @lowers("einsum")
-def _einsum(equation: str, operands: list[Any]) -> Tensor:
-    return ops.einsum(equation, *operands)
+def _einsum(equation: str, *operands: Any) -> Tensor:
+    refuse_unless(isinstance(equation, str), "with lists of axes (write an equation)")
+    is_list = len(operands) == 1 and isinstance(operands[0], list | tuple)
+    return ops.einsum(equation, *(operands[0] if is_list else operands))
 
 
 @lowers("tensordot")
