@@ -39,6 +39,9 @@ def shake(model, seed=0):
     for weight in model.weights:
         if "float" in weight.dtype:
             weight.assign(numpy(weight) + rng.uniform(0, 0.2, weight.shape).astype("float32"))
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
     return model
 
 
@@ -90,8 +93,12 @@ def assert_trains_as_keras(model, batches, loss="mse", rate=RATE, fit=None, **op
     variables = model.trainable_weights + model.non_trainable_weights
     for ours, variable in zip(weights.trainable + weights.non_trainable, variables, strict=True):
         assert_close(ours, variable, variable.path)
-    pairs = zip(weights.trainable, wrapped.initial_weights.trainable, strict=True)
-    assert max(np.abs(after - before).max() for after, before in pairs) > 1e-3
+    # Some steps are hardly larger than that tolerance, so they are compared as well.
+    ours, theirs, start = (
+        np.concatenate([w.ravel() for w in group])
+        for group in (weights.trainable, numpy(model.trainable_weights), wrapped.initial_weights[0])
+    )
+    assert np.abs(ours - theirs).max() < 5e-3 * np.abs(theirs - start).max()
     return metrics
 
 

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import layers as L
 
-from keras_models.harness import floats, ids
+from keras_models.harness import BACKEND, floats, ids
 
 # name -> (a function that makes the function under test, its inputs)
 CASES = {}
@@ -74,8 +74,9 @@ add(
 each("ActivityRegularization", VECTOR, {"l1": 0.1, "l2": 0.05})
 
 # Activations
+NEED_MORE = ("get", "serialize", "deserialize", "threshold", "glu")
 for activation in sorted(vars(keras.activations)):
-    if activation[0] != "_" and activation not in ("get", "serialize", "deserialize", "threshold"):
+    if activation[0] != "_" and activation not in NEED_MORE:
         each("Activation", VECTOR, {"activation": activation})
 each("ELU", VECTOR, {"alpha": 0.7})
 each("LeakyReLU", VECTOR, {}, {"negative_slope": 0.1})
@@ -84,7 +85,7 @@ each(
     "ReLU", VECTOR, {}, {"max_value": 6}, {"max_value": 1, "negative_slope": 0.1, "threshold": 0.2}
 )
 each("Softmax", IMAGE, {}, {"axis": 1}, {"axis": (1, 2)})
-add("Softmax masked", lambda: lambda x, t: L.Softmax()(x, mask=t > 0), VECTOR, TOKENS)
+add("Softmax masked", lambda: lambda x, t: L.Softmax()(x, mask=t > 0) * 2, VECTOR, TOKENS)
 
 # Convolutions and pooling
 for rank, shape in SPATIAL.items():
@@ -100,7 +101,10 @@ for rank, shape in SPATIAL.items():
         {"strides": 3},
         {"strides": 2, "output_padding": 1, "padding": "same", "kernel_size": 3},
     ]
-    each(f"Conv{rank}DTranspose", shape, *windows, *extra, filters=3, kernel_size=2)
+    # On a CPU, TensorFlow has no kernel for some of them.
+    lacking = [FIRST, windows[2] if rank == 3 else None] if BACKEND == "tensorflow" else []
+    usable = [options for options in windows if options not in lacking]
+    each(f"Conv{rank}DTranspose", shape, *usable, *extra, filters=3, kernel_size=2)
     if rank < 3:
         wider = {"depth_multiplier": 2}
         each(f"DepthwiseConv{rank}D", shape, *windows, wider, kernel_size=3)

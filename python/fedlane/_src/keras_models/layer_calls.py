@@ -12,16 +12,16 @@ from fedlane._src.keras_models import routing, session
 from fedlane._src.keras_models.session import Refusal, package_of
 from fedlane._src.keras_models.values import Traced, as_tensor, backend
 
-_IN_THE_DATASET = "apply it to the data beforehand"
+_PREPROCESSING = """
+    AugMix ContrastLimitedAdaptiveHistogramEqualization CutMix Equalization FeatureSpace
+    HashedCrossing Hashing IntegerLookup MaxNumBoundingBoxes MelSpectrogram MixUp Mosaic RandAugment
+    RandomColorJitter RandomElasticTransform RandomGaussianBlur RandomHue RandomPerspective
+    RandomPosterization RandomSaturation StringLookup TextVectorization
+"""
 
-# Layers whose code could be run in part, but must not be.
+# The built-in layers that cannot be traced, each with a reason or a way out.
 REFUSED = {
-    "FeatureSpace": _IN_THE_DATASET,
-    "HashedCrossing": _IN_THE_DATASET,
-    "Hashing": _IN_THE_DATASET,
-    "IntegerLookup": _IN_THE_DATASET,
-    "StringLookup": _IN_THE_DATASET,
-    "TextVectorization": _IN_THE_DATASET,
+    **dict.fromkeys(_PREPROCESSING.split(), "apply it to the data beforehand"),
     "FlaxLayer": "it hides a JAX model",
     "JaxLayer": "it hides a JAX model",
     "TFSMLayer": "it hides a TensorFlow graph",
@@ -39,7 +39,9 @@ def patches() -> Iterator[routing.Patch]:
 def objection(layer: Any) -> str | None:
     """Why `layer` cannot be traced, if that shows without calling it."""
     for kind in type(layer).__mro__:
-        if kind.__name__ in REFUSED and kind.__module__.startswith("keras."):
+        # On JAX, every layer has a base class that is also called JaxLayer.
+        is_public = kind.__module__.startswith("keras.") and ".backend." not in kind.__module__
+        if kind.__name__ in REFUSED and is_public:
             return f"the layer {kind.__name__} ({REFUSED[kind.__name__]})"
     if getattr(layer, "stateful", False):
         return "stateful=True (a state would pass from one client's rows to another's)"

@@ -223,5 +223,5 @@ def _build(model: Any, x: Any) -> None:
             with backend().keras.StatelessScope():
                 network.call(model, network.as_backend(x), True)
     except Exception as error:
-        if not was_built:
+        if not was_built and not is_complete():
             raise ModelError(f"Keras could not build the model from input_spec: {error}") from error

@@ -9,14 +9,12 @@ from fedlane._src.keras_models import layer_calls, rules
 from fedlane._src.keras_models.foreign import jax_calls, tensorflow_rules, torch_calls
 
 _NOT_LAYERS = ("InputSpec", "Layer", "Wrapper")
-# These need ops that have no rule.
-_UNTRACEABLE = frozenset([])
 
 
 def supported() -> dict[str, list[str]]:
     """Names by heading. Keras's own code is traced, so its layers are all but the refused ones."""
     keras = importlib.import_module("keras")
-    left_out = {*_NOT_LAYERS, *_UNTRACEABLE, *layer_calls.REFUSED}
+    left_out = {*_NOT_LAYERS, *layer_calls.REFUSED}
     kinds = {kind.__name__ for kind in vars(keras.layers).values() if isinstance(kind, type)}
     names = {
         "Keras layers": kinds - left_out,

@@ -18,6 +18,7 @@ from fedlane._src.keras_models.session import Refusal
 from fedlane._src.specs import Array
 from fedlane._src.tracing import dtypes
 from fedlane._src.tracing.tensor import Tensor
+from fedlane._src.tracing.trace import current_trace
 from fedlane.errors import ModelError
 
 _LITERALS = (int, float, str, type(None))
@@ -139,7 +140,7 @@ class Traced:
         return self.tensor
 
     def __getitem__(self, key: Any) -> Traced:
-        return Traced(self.tensor[unwrap(key)])
+        return Traced(_index(self.tensor, unwrap(key)))
 
     def __len__(self) -> int:
         return len(self.tensor)
@@ -181,6 +182,27 @@ for _name in OPERATORS:
     setattr(Traced, _name, _operator(_name))
 
 
+def _index(x: Tensor, key: Any) -> Tensor:
+    """`x[key]`, where a slice may also be `start : start + size` with a traced start."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    if all(isinstance(item, slice) for item in items):
+        for axis, item in enumerate(items):
+            if (size := _window_size(item)) is not None:
+                x, items[axis] = ops.take(x, item.start + np.arange(size), axis), slice(None)
+        return x[tuple(items)]
+    return x[key]
+
+
+def _window_size(item: slice) -> int | None:
+    if isinstance(item.start, Tensor) and isinstance(item.stop, Tensor) and item.step is None:
+        trace = current_trace()
+        op, operands = trace.producer(item.stop) or ("", ())
+        if op == "add" and operands[0] is item.start:
+            size = trace.constant_value(operands[1])
+            return None if size is None else int(size)
+    return None
+
+
 def map_nested(function: Callable[[Any], Any], value: Any) -> Any:
     """Like `structure.map_leaves`, but quick, and for the containers that Keras tracks too."""
     if isinstance(value, _LITERALS):
@@ -205,7 +227,7 @@ def wrap(value: Any) -> Any:
 
 
 def unwrap(value: Any) -> Any:
-    """`value` as `fl.ops` takes it: with `Tensor`s, and NumPy arrays for the backend's constants."""
+    """`value` as `fl.ops` takes it: with `Tensor`s, and NumPy for the backend's constants."""
     return map_nested(_unwrap_leaf, value)
 
 

@@ -59,7 +59,9 @@ def _dispatch(real: Callable[..., Any], op: Any, args: Any, kwargs: Any) -> Any:
     if not (isinstance(error, _Random) or is_traced(args) or is_traced(kwargs)):
         return real(op, args, kwargs)
     name, rule = _rules().get(_key(op), (None, None))
-    name = "tf." + (name or next(iter(getattr(op, "_tf_api_names", ())), op.__name__))
+    name = "tf." + (
+        name or next(iter(getattr(inspect.unwrap(op), "_tf_api_names", ())), op.__name__)
+    )
     if rule is not None:
         rule = rule._replace(function=functools.partial(_by_position, op, rule.function))
     elif not _is_called_directly(op, sys._getframe(2)):
@@ -98,7 +100,7 @@ _signature = functools.lru_cache(maxsize=512)(inspect.signature)
 
 
 def _by_position(op: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Gives `rule` as many of the op's parameters as it takes. The rest must have their defaults."""
+    """Gives `rule` as many of the op's parameters as it takes. The rest must be defaults."""
     signature = _signature(op)
     bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedlane import nn, ops
 from fedlane._src.keras_models.routing import Rule, Table
-from fedlane._src.keras_models.rules import core, image, math, numpy, random, windows
+from fedlane._src.keras_models.rules import core, image, math, numpy, random, training, windows
 from fedlane._src.keras_models.rules import nn as keras_nn
 from fedlane._src.keras_models.session import Refusal
 from fedlane._src.keras_models.values import backend, graph_dtype
@@ -102,9 +102,7 @@ _add(
         "math.divide_no_nan": numpy.divide_no_nan,
         "math.log_sigmoid": numpy.unary(nn.log_sigmoid),
         "math.squared_difference": lambda a, b: ops.square(ops.subtract(a, b)),
-        "math.unsorted_segment_sum": lambda x, ids, count: math.RULES["segment_sum"].function(
-            x, ids, count
-        ),
+        "math.unsorted_segment_sum": lambda x, ids, count: training.segment_sum(x, ids, count),
         "nn.batch_normalization": lambda x, mean, variance, offset, scale, epsilon: (
             ops.subtract(x, mean) * ops.rsqrt(variance + epsilon) * (1 if scale is None else scale)
             + (0 if offset is None else offset)
@@ -191,7 +189,7 @@ def gather(x: Any, indices: Any, validate: Any, axis: int | None, batch_dims: in
     if not batch_dims:
         return ops.take(x, indices, axis or 0)
     x, indices = ops.asarray(x), ops.asarray(indices)
-    batch_dims %= indices.ndim
+    batch_dims += indices.ndim if batch_dims < 0 else 0
     if axis is not None and axis % x.ndim != batch_dims:
         raise Refusal("an axis other than batch_dims")
     rows = np.indices(indices.shape, sparse=True)[:batch_dims]
@@ -243,6 +241,19 @@ def cumsum(x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     if exclusive:
         x = ops.concatenate([ops.zeros_like(x[:1]), x[:-1]])
     return ops.moveaxis(ops.cumsum(x, 0)[:: -1 if reverse else 1], 0, axis)
+
+
+@RULES.rule("math.bincount")
+def bincount(
+    x: Tensor, weights: Any, least: Any, most: Any, dtype: Any, axis: Any, is_binary: bool
+) -> Tensor:
+    if least is None or least != most or axis not in (-1, None):
+        raise Refusal("it needs equal minlength and maxlength")
+    hits = keras_nn.one_hot(x.ravel() if axis is None else x, int(most))
+    if weights is not None:
+        hits = hits * ops.reshape(weights, (*hits.shape[:-1], 1))
+    counts = hits.max(-2) if is_binary else hits.sum(-2)
+    return ops.asarray(counts, graph_dtype(dtype) if weights is None else None)
 
 
 @RULES.rule("math.top_k")

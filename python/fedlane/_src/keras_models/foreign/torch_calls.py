@@ -25,9 +25,18 @@ _UNARY = """
 """
 _BINARY = "add logical_and logical_or matmul maximum minimum outer"
 _RENAMED = {
-    "bmm": "matmul", "div": "divide", "mm": "matmul", "mul": "multiply", "pow": "power",
-    "eq": "equal", "ge": "greater_equal", "gt": "greater", "le": "less_equal", "lt": "less",
-    "ne": "not_equal", "sub": "subtract",
+    "bmm": "matmul",
+    "div": "divide",
+    "mm": "matmul",
+    "mul": "multiply",
+    "pow": "power",
+    "eq": "equal",
+    "ge": "greater_equal",
+    "gt": "greater",
+    "le": "less_equal",
+    "lt": "less",
+    "ne": "not_equal",
+    "sub": "subtract",
 }
 _DRAWS = "bernoulli multinomial normal poisson randint randperm"
 

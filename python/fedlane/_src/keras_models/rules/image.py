@@ -68,7 +68,7 @@ def resize(
 
 
 def _mixing(old: int, new: int, interpolation: str, antialias: bool) -> Any:
-    """The matrix that resizes one axis. The backends round differently, so the real one is asked."""
+    """The matrix that resizes one axis. The backends differ, so the real one is asked."""
     with session.suspended():
         matrix = backend().keras.ops.image.resize(
             np.eye(old, dtype=np.float32).reshape(1, old, 1, old),
@@ -115,7 +115,7 @@ def _taps(
     position: Tensor, size: int, interpolation: str, fill_mode: str
 ) -> list[tuple[Tensor, Tensor, Tensor]]:
     """The pixels around `position`, each with its weight and whether it lies in the image."""
-    if fill_mode not in ("constant", "nearest", "reflect", "wrap"):
+    if fill_mode not in ("constant", "nearest", "reflect"):
         raise Refusal(f"fill_mode={fill_mode!r}")
     if interpolation == "nearest":
         near = [(ops.floor(position + 0.5), ops.ones_like(position))]
@@ -128,7 +128,5 @@ def _taps(
         inside = (index >= 0) & (index < size)
         if fill_mode == "reflect":
             index = ops.minimum(index % (2 * size), (-1 - index) % (2 * size))
-        elif fill_mode == "wrap":
-            index = index % size
         taps.append((ops.clip(index, 0, size - 1), weight, inside))
     return taps

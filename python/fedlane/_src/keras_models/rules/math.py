@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,21 +35,10 @@ def extract_sequences(x: Tensor, sequence_length: int, sequence_stride: int) -> 
     return ops.take(x, starts[:, None] + np.arange(sequence_length), -1)
 
 
-def _by_segment(reduce: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    def rule(data: Any, segment_ids: Any, num_segments: Any = None, sorted: bool = False) -> Tensor:
-        if num_segments is None:
-            if isinstance(segment_ids, Tensor):
-                raise Refusal("without num_segments, the result's shape depends on the values")
-            num_segments = np.max(segment_ids) + 1
-        data = ops.asarray(data)
-        members = ops.equal(np.arange(num_segments)[:, None], segment_ids)
-        return reduce(members, data.reshape(len(data), -1)).reshape(-1, *data.shape[1:])
-
-    return rule
-
-
-RULES.add(
-    segment_max=_by_segment(
-        lambda members, rows: ops.where(members[..., None], rows, -np.inf).max(1)
-    ),
-)
+@RULES.rule()
+def segment_max(data: Any, segment_ids: Any, num_segments: Any = None, sorted: bool = False) -> Any:
+    if num_segments is None:
+        raise Refusal("it needs num_segments")
+    members = ops.equal(np.arange(num_segments)[:, None], segment_ids)
+    members = members.reshape(members.shape + (1,) * (np.ndim(data) - 1))
+    return ops.where(members, data, -np.inf).max(1)

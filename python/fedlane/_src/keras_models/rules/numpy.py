@@ -12,6 +12,7 @@ from fedlane import ops
 from fedlane._src.keras_models.routing import Table
 from fedlane._src.keras_models.session import Refusal
 from fedlane._src.keras_models.values import graph_dtype
+from fedlane._src.ops.checks import check_index
 from fedlane._src.ops.primitives import floating, numeric
 from fedlane._src.tracing.tensor import Tensor
 
@@ -147,6 +148,15 @@ def average(x: Any, axis: Any = None, weights: Any = None) -> Tensor:
         shape = [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)]
         weights = ops.broadcast_to(weights.reshape(shape), x.shape)
     return ops.sum(x * weights, axis) / ops.sum(weights, axis)
+
+
+@RULES.rule()
+def bincount(x: Any, weights: Any = None, minlength: int = 0, sparse: bool = False) -> Tensor:
+    """The result cannot grow with the values, so one that needs it to is a DataError."""
+    if sparse or not minlength:
+        raise Refusal("it needs a minlength, and sparse=False")
+    hits = ops.equal(check_index(x, minlength, "bin")[..., None], np.arange(minlength))
+    return ops.sum(hits if weights is None else hits * ops.expand_dims(weights, -1), -2)
 
 
 @RULES.rule()

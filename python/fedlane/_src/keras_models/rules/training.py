@@ -11,12 +11,14 @@ import numpy as np
 from fedlane import ops
 from fedlane._src.keras_models.routing import Table
 from fedlane._src.keras_models.session import Refusal
+from fedlane._src.keras_models.values import backend
 from fedlane._src.learning import crossentropy
 from fedlane._src.ops.arguments import splice
 from fedlane._src.ops.checks import check_index
 from fedlane._src.ops.primitives import emit, floating
 from fedlane._src.specs import FLOAT32, INT32
 from fedlane._src.tracing.tensor import Tensor
+from fedlane._src.tracing.trace import current_trace
 from fedlane._src.warn import warn
 
 CORE, MATH, NN = Table(), Table(), Table()
@@ -29,34 +31,41 @@ _IMPOSSIBLE = -1e5
 def categorical_crossentropy(
     target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
-    options = _options("softmax", ops.moveaxis(output, axis, -1), from_logits, axis)
-    return crossentropy.categorical(floating(target), floating(output), options)
+    scores, options = _scores("softmax", output, from_logits, axis)
+    return crossentropy.categorical(floating(target), scores, options)
 
 
 @NN.rule()
 def sparse_categorical_crossentropy(
     target: Any, output: Any, from_logits: bool = False, axis: int = -1
 ) -> Tensor:
-    options = _options("softmax", ops.moveaxis(output, axis, -1), from_logits, axis)
-    return crossentropy.sparse_categorical(ops.asarray(target), floating(output), options)
+    scores, options = _scores("softmax", output, from_logits, axis)
+    return crossentropy.sparse_categorical(ops.asarray(target), scores, options)
 
 
 @NN.rule()
 def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Tensor:
-    output = floating(output)
-    options = _options("sigmoid", output, from_logits, -1)
-    return crossentropy.binary(floating(target), output, options).reshape(output.shape)
+    scores, options = _scores("sigmoid", output, from_logits, -1)
+    return crossentropy.binary(floating(target), scores, options).reshape(scores.shape)
 
 
-def _options(activation: str, output: Tensor, from_logits: bool, axis: int) -> crossentropy.Options:
+def _scores(
+    activation: str, output: Any, from_logits: bool, axis: int
+) -> tuple[Tensor, crossentropy.Options]:
     """As on the TensorFlow backend, the logits behind probabilities are used in any case."""
-    if from_logits and crossentropy._input_of(activation, output) is not None:
+    scores = floating(output)
+    op, operands = current_trace().producer(scores) or ("", ())
+    has_logits = crossentropy._input_of(activation, ops.moveaxis(scores, axis, -1)) is not None
+    # That backend even takes a sigmoid's logits for a softmax's, and the reverse.
+    is_mistaken = not has_logits and op in ("sigmoid", "softmax") and backend().name == "tensorflow"
+    if from_logits and (has_logits or is_mistaken):
         warn(
-            f"The model's output comes from {activation}, but the loss or metric has "
-            "from_logits=True. The logits behind it are used. Pass from_logits=False."
+            f"The model's output comes from {op if is_mistaken else activation}, but the loss or "
+            "metric has from_logits=True. The logits behind it are used. Pass from_logits=False."
         )
-        from_logits = False
-    return crossentropy.Options(from_logits, 0.0, axis, None)
+    if is_mistaken:
+        return operands[0], crossentropy.Options(True, 0.0, axis, None)
+    return scores, crossentropy.Options(from_logits and not has_logits, 0.0, axis, None)
 
 
 @NN.rule()
