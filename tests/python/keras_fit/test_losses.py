@@ -74,6 +74,8 @@ LOSSES = {
     "categorical focal": (losses.CategoricalFocalCrossentropy(), "softmax", ONE_HOT),
     "generalized": (losses.CategoricalGeneralizedCrossEntropy(0.6), "softmax", CLASSES),
     "sparse": (Sparse(), "softmax", CLASSES),
+    "sparse of a sigmoid": (Sparse(), "sigmoid", CLASSES),
+    "binary of a softmax": (losses.BinaryCrossentropy(), "softmax", ONE_HOT),
     "sparse clipped": (Sparse(), nearly_softmax, CLASSES),
     "sparse column of floats": (Sparse(True), None, CLASSES[:, None].astype(np.float32)),
     "sparse smoothed": (Sparse(True, label_smoothing=0.2), None, CLASSES),

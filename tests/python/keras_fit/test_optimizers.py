@@ -120,7 +120,18 @@ def step_in_keras(optimizer, model, batch):
     (x, y), (kernel, bias) = batch, model.get_weights()
     slope = 2 * (x @ kernel + bias - y) / y.size
     gradients = [keras.ops.convert_to_tensor(g) for g in (x.T @ slope, slope.sum(axis=0))]
-    optimizer.apply([optimizer.scale_loss(g) for g in gradients], model.trainable_weights)
+    gradients, weights = [optimizer.scale_loss(g) for g in gradients], model.trainable_weights
+    if keras.backend.backend() == "jax" and isinstance(optimizer, opt.LossScaleOptimizer):
+        # There, it works only in the way that `fit` calls it.
+        if not optimizer.built:
+            optimizer.build(weights)
+        state, values = [v.value for v in optimizer.variables], [w.value for w in weights]
+        values, state = optimizer.stateless_apply(state, gradients, values)
+        model.set_weights(values)
+        for variable, value in zip(optimizer.variables, state, strict=True):
+            variable.assign(value)
+    else:
+        optimizer.apply(gradients, weights)
 
 
 @every_optimizer

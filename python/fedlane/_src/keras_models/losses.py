@@ -58,7 +58,8 @@ def from_keras_loss(loss: Any) -> Loss:
         )
     # The class that `compile` wraps functions in has no public name.
     wrapper = keras.losses.MeanSquaredError.__base__
-    return _KerasLoss(wrapper(loss, name="loss"))
+    name = getattr(loss, "__name__", "loss") if frameworks.package_of(loss) else "loss"
+    return _KerasLoss(wrapper(loss, name=name))
 
 
 class ModelLoss:
