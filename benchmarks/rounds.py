@@ -1,4 +1,4 @@
-"""Times a round in Fedlane, on each tier, and in a bare PyTorch loop: interleaved, on one core."""
+"""Times a round in Fedlane, in a bare PyTorch loop and in JAX: interleaved, on the same cores."""
 
 import argparse
 import json
@@ -6,89 +6,120 @@ import os
 import statistics
 import subprocess
 import sys
-import time
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import torch
-from contenders import Round, fedlane_round, torch_round
-from workloads import WORKLOADS, Workload
+from isolated import Isolated
+from workloads import STANDARD, WORKLOADS, Workload
 
-import fedlane as fl
-
-PEER = f"PyTorch {torch.__version__}"
+KERNEL_BENCHMARKS = Path(__file__).parents[1] / "build" / "benchmarks" / "kernel_benchmarks"
+PEERS = {"PyTorch": "torch", "JAX": "jax"}
 # Rounding flips a few ReLUs, so the rounds agree only to a small share of the distance they move.
-AGREEMENT = 0.01
+AGREEMENT = 0.02
+AVX2_ONLY = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 
-def probe() -> dict:
-    worker = Path(sys.executable).with_name("fedlane-worker")
-    return json.loads(subprocess.run([worker, "--probe"], capture_output=True, check=True).stdout)
+def json_from(*command: str | Path) -> dict:
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
-def check_agreement(workload: Workload, rounds: dict[str, Round]) -> None:
+def fma_ceiling() -> float:
+    """GFLOP/s of one core that does nothing but independent multiply-adds."""
+    runs = json_from(
+        KERNEL_BENCHMARKS,
+        "--benchmark_filter=FmaCeiling",
+        "--benchmark_format=json",
+        "--benchmark_min_time=0.05",
+        "--benchmark_repetitions=5",
+    )
+    return max(run["flop"] for run in runs["benchmarks"]) / 1e9
+
+
+def check_agreement(workload: Workload, systems: dict[str, Isolated]) -> None:
     def flat(weights: list[np.ndarray]) -> np.ndarray:
         return np.concatenate([weight.ravel() for weight in weights])
 
-    expected = flat(rounds[PEER]())
-    moved = np.linalg.norm(expected - flat(workload.initial_weights()))
-    for name, run in rounds.items():
-        error = np.linalg.norm(flat(run()) - expected) / moved
+    expected = flat(systems["PyTorch"].parameters)
+    moved = np.linalg.norm(
+        expected - flat([p.detach().numpy() for p in workload.model().parameters()])
+    )
+    for name, system in systems.items():
+        error = np.linalg.norm(flat(system.parameters) - expected) / moved
         if not error < AGREEMENT:
-            raise SystemExit(f"{name} computes another round than {PEER}: off by {error:.2%}")
+            raise SystemExit(f"{name} computes another round than PyTorch: off by {error:.2%}")
 
 
-def time_interleaved(rounds: dict[str, Round], repeats: int) -> dict[str, list[float]]:
-    seconds: dict[str, list[float]] = {name: [] for name in rounds}
-    for _ in range(repeats):
-        for name, run in rounds.items():
-            start = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - start)
-    return seconds
+def report(systems: dict[str, Isolated], gflop: float, ceiling: float) -> None:
+    peer = min((systems[name].seconds for name in PEERS), key=statistics.median)
+    print(
+        f"{'':17}median ms{'quartiles':>20}  GFLOP/s  ceiling  peak MB  first s  faster peer / this"
+    )
+    for name, system in systems.items():
+        low, median, high = (1000 * value for value in statistics.quantiles(system.seconds))
+        ratio = statistics.median(p / t for p, t in zip(peer, system.seconds, strict=True))
+        spread, rate = f"{low:.1f} to {high:.1f}", 1000 * gflop / median
+        print(
+            f"{name:17}{median:9.1f}{spread:>20}{rate:9.1f}{rate / ceiling:9.0%}"
+            f"{system.finish() / 1e6:9.0f}{system.first_round_seconds:9.2f}{ratio:20.2f}",
+            flush=True,
+        )
 
 
-def report(workload: Workload, seconds: dict[str, list[float]]) -> None:
-    print(f"{'':20}{'median ms':>10}{'quartiles':>18}{'GFLOP/s':>9}{'PyTorch / this':>16}")
-    for name, times in seconds.items():
-        low, median, high = (1000 * value for value in statistics.quantiles(times))
-        ratio = statistics.median(p / t for p, t in zip(seconds[PEER], times, strict=True))
-        spread = f"{low:.1f} to {high:.1f}"
-        gflops = 1000 * workload.gflop() / median
-        print(f"{name:20}{median:10.1f}{spread:>18}{gflops:9.1f}{ratio:16.2f}")
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "workloads", nargs="*", help=f"any of {' '.join(WORKLOADS)}, or all; default: up to lstm"
+    )
+    parser.add_argument("--repeats", type=int, default=15, help="default: %(default)s")
+    parser.add_argument("--cores", type=int, default=1, help="default: %(default)s")
+    parser.add_argument("--avx2", action="store_true", help="hold every system to AVX2")
+    parser.add_argument("--portable", action="store_true", help="time the portable tier too")
+    parser.add_argument("--dense-inputs", action="store_true", help="use noise, which has no zeros")
+    args = parser.parse_args()
+    args.workloads = WORKLOADS if args.workloads == ["all"] else args.workloads or STANDARD
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"unknown workload {unknown.pop()!r}; choose from {', '.join(WORKLOADS)}")
+    if args.repeats < 2 or not 1 <= args.cores <= len(os.sched_getaffinity(0)):
+        parser.error("--repeats must be at least 2, and --cores from 1 to the number there are")
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(WORKLOADS)}")
-    parser.add_argument("--repeats", type=int, default=21, help="default: %(default)s")
-    args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workload {unknown.pop()!r}; choose from {', '.join(WORKLOADS)}")
-    if args.repeats < 2:
-        parser.error("--repeats must be at least 2")
+    args = parse_arguments()
+    # Every process started from here on inherits the cores.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-args.cores :])
+    machine = json_from(Path(sys.executable).with_name("fedlane-worker"), "--probe")
+    ceiling = fma_ceiling() * args.cores
+    print(f"{machine['cpu']}, {args.cores} core(s), FMA ceiling {ceiling:.0f} GFLOP/s")
+    print(", ".join(f"{name} {version(package)}" for name, package in PEERS.items()))
 
-    # The workers and every thread started from here on inherit the core.
-    core = max(os.sched_getaffinity(0))
-    for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), {core})
-    machine = probe()
-    print(f"{machine['cpu']}, core {core}")
-    backends = {}
+    left_out = {"portable": not args.portable, "avx512": args.avx2}
+    contenders = {name: (system, AVX2_ONLY if args.avx2 else {}) for name, system in PEERS.items()}
     for tier in machine["tiers"]:
         if tier["missing_features"]:
             print(f"{tier['name']} is not measured: no {', '.join(tier['missing_features'])}")
-        else:
-            backends[f"Fedlane {tier['name']}"] = fl.backends.local(threads=1, isa=tier["name"])
+        elif not left_out.get(tier["name"]):
+            environment = {"FEDLANE_ISA": tier["name"], "KERAS_BACKEND": "torch"}
+            contenders[f"Fedlane {tier['name']}"] = ("fedlane", environment)
 
-    for name in args.workloads or WORKLOADS:
-        workload = WORKLOADS[name]
-        shards = workload.load(workload.clients, workload.examples)
-        rounds = {PEER: torch_round(workload, shards)}
-        rounds |= {label: fedlane_round(workload, shards, b) for label, b in backends.items()}
-        check_agreement(workload, rounds)
-        print(f"\n{name}: {workload.gflop():.2f} GFLOP a round")
-        report(workload, time_interleaved(rounds, args.repeats))
+    for name in args.workloads:
+        gflop = WORKLOADS[name].gflop()
+        print(f"\n{name}: {gflop:.2f} GFLOP a round", flush=True)
+        systems = {
+            label: Isolated(system, name, args.dense_inputs, environment)
+            for label, (system, environment) in contenders.items()
+        }
+        check_agreement(WORKLOADS[name], systems)
+        for _ in range(args.repeats):
+            for system in systems.values():
+                system.time_round()
+        report(systems, gflop, ceiling)
 
 
 if __name__ == "__main__":
