@@ -40,6 +40,20 @@ struct Matmul {
   void* scratch;
 };
 
+// c[m, n] = a[m, k] b[k, n], with the chains of Matmul, where a(i, p) = a[a_rows[i] +
+// a_columns[p]]. b and c have the same row stride, and anything between b's rows must be readable.
+struct IndexedMatmul {
+  int64_t m, n, k;
+  const float* a;
+  const int32_t* a_rows;
+  const int32_t* a_columns;
+  const float* b;
+  float* c;
+  int64_t row_stride;
+  // Whether each finished chain is added to what c holds.
+  bool adds;
+};
+
 // Element-wise operations on 32-bit elements. A bool is an int32 that is 0 or 1. Floats follow
 // IEEE 754 and NumPy at NaN, infinities and domain edges; integers wrap. Transcendental functions
 // are within 3 ulp.
@@ -137,9 +151,20 @@ struct TapFactors {
   const int32_t* chosen;
 };
 
+// The square windows of Winograd's F(4x4, 3x3): 6x6 in the image, 4x4 in the result and 3x3 in the
+// kernel. Each has a fixed linear map to 36 planes: planes[e * plane_stride + p * channels + c].
+// The planes of a result are the products of those of its image and kernel.
+enum class TileForm { kImage, kResult, kKernel, kCount };
+using ToPlanesKernel = void (*)(const Windows& tiles, const float* image, float* planes,
+                                int64_t plane_stride);
+// The adjoint. It adds kImage tiles, which overlap, in ascending order, and stores the others.
+using FromPlanesKernel = void (*)(const Windows& tiles, const float* planes, int64_t plane_stride,
+                                  float* image);
+
 struct Kernels {
   int64_t matmul_scratch_bytes;
   void (*matmul)(const Matmul& product);
+  void (*indexed_matmul)(const IndexedMatmul& product);
 
   MapKernel map[static_cast<int>(MapOp::kCount)];
   ReduceKernel reduce[static_cast<int>(ReduceOp::kCount)];
@@ -172,6 +197,9 @@ struct Kernels {
   // Its adjoint. For each run of taps that are neighbours in the image, it adds in ascending
   // windows.
   void (*add_patches)(const Windows& windows, const float* patches, float* image);
+
+  ToPlanesKernel to_planes[static_cast<int>(TileForm::kCount)];
+  FromPlanesKernel from_planes[static_cast<int>(TileForm::kCount)];
 
   // Multiples of 2^-24 in [0, 1). Element e is the top 24 bits of word (e / 16) % 2 of
   // Threefry-2x32-20 on the counter (e / 32 * 16 + e % 16, 0), under the key's (low, high) words.

@@ -38,12 +38,13 @@ bool TableIsComplete(const Kernels& kernels) {
   const auto present = [](auto kernel) { return kernel != nullptr; };
   return std::ranges::all_of(kernels.map, present) &&
          std::ranges::all_of(kernels.reduce, present) && present(kernels.matmul) &&
-         present(kernels.softmax) && present(kernels.log_softmax) &&
-         present(kernels.softmax_cross_entropy) && present(kernels.transpose) &&
-         present(kernels.window_sum) && present(kernels.window_spread) &&
-         present(kernels.window_correlate) && present(kernels.window_max) &&
-         present(kernels.copy_patches) && present(kernels.add_patches) &&
-         present(kernels.random_uniform);
+         present(kernels.indexed_matmul) && std::ranges::all_of(kernels.to_planes, present) &&
+         std::ranges::all_of(kernels.from_planes, present) && present(kernels.softmax) &&
+         present(kernels.log_softmax) && present(kernels.softmax_cross_entropy) &&
+         present(kernels.transpose) && present(kernels.window_sum) &&
+         present(kernels.window_spread) && present(kernels.window_correlate) &&
+         present(kernels.window_max) && present(kernels.copy_patches) &&
+         present(kernels.add_patches) && present(kernels.random_uniform);
 }
 
 // Small whole numbers, so that every order of operations is exact.

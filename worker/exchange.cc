@@ -37,6 +37,7 @@ class Exchange {
     const int64_t program_id = start.program();
     const std::vector<int64_t> step_ids(start.steps().begin(), start.steps().end());
     settings_.seed = start.seed();
+    settings_.profile = start.profile();
     settings_.round_number = start.round();
 
     FL_RETURN_IF_ERROR(ReceiveCohortAndInputs(start));

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "cpu_dispatch/dispatch.h"
-#include "executor/round/thread_pool.h"
+#include "executor/thread_pool.h"
 #include "worker/cache.h"
 
 namespace fedlane::worker {

@@ -96,6 +96,13 @@ absl::Status Stream::SendResult(const RoundResult& result) {
   message.mutable_non_finite_clients()->Add(result.non_finite_clients.begin(),
                                             result.non_finite_clients.end());
 
+  for (const auto& [name, entry] : result.profile.entries()) {
+    v1::KernelTime& time = *message.add_profile();
+    time.set_name(name);
+    time.set_calls(entry.calls);
+    time.set_seconds(entry.seconds);
+  }
+
   for (const NamedTensor& output : result.outputs) FL_RETURN_IF_ERROR(AppendTensor(output.tensor));
   for (const Tally& tally : result.tallies) {
     FL_RETURN_IF_ERROR(AppendBytes(tally.values.data(), tally.values.size() * sizeof(double)));

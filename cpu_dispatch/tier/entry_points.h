@@ -10,6 +10,7 @@ namespace fedlane::cpu::FEDLANE_TIER {
 
 inline constexpr int64_t kMatmulScratchBytes = 768 << 10;
 void MultiplyMatrices(const Matmul& product);
+void MultiplyIndexed(const IndexedMatmul& product);
 
 template <ReduceOp kOp>
 void Reduce(const void* in, int64_t outer, int64_t extent, int64_t inner, void* out);
@@ -28,6 +29,11 @@ void WindowCorrelate(const Windows& given, const float* image, const float* valu
 void WindowMax(const Windows& given, const float* image, float* out, int32_t* chosen);
 void CopyPatches(const Windows& given, const float* image, float* patches);
 void AddPatches(const Windows& given, const float* patches, float* image);
+
+template <TileForm kForm>
+void ToPlanes(const Windows& given, const float* image, float* planes, int64_t plane_stride);
+template <TileForm kForm>
+void FromPlanes(const Windows& given, const float* planes, int64_t plane_stride, float* image);
 
 void RandomUniform(uint64_t key, int64_t count, float* out);
 

@@ -11,7 +11,7 @@
 #include <cstdint>
 
 // Highway falls back silently when a compiler flag is missing.
-static_assert(HWY_TARGET == FEDLANE_HIGHWAY_TARGET);
+static_assert(HWY_TARGET == FEDLANE_HIGHWAY_TARGET);  // NOLINT(misc-redundant-expression)
 
 // Arrays of vectors stay in registers only if the loops over them are unrolled.
 #define FEDLANE_UNROLL _Pragma("GCC unroll 32")

@@ -11,12 +11,14 @@ namespace {
 template <class Op>
 using AllOf = std::make_integer_sequence<int, static_cast<int>(Op::kCount)>;
 
-template <int... kMaps, int... kReductions>
+template <int... kMaps, int... kReductions, int... kForms>
 consteval Kernels MakeTable(std::integer_sequence<int, kMaps...> /*maps*/,
-                            std::integer_sequence<int, kReductions...> /*reductions*/) {
+                            std::integer_sequence<int, kReductions...> /*reductions*/,
+                            std::integer_sequence<int, kForms...> /*forms*/) {
   return {
       .matmul_scratch_bytes = kMatmulScratchBytes,
       .matmul = MultiplyMatrices,
+      .indexed_matmul = MultiplyIndexed,
       .map = {Map<static_cast<MapOp>(kMaps)>...},
       .reduce = {Reduce<static_cast<ReduceOp>(kReductions)>...},
       .softmax = Softmax,
@@ -29,6 +31,8 @@ consteval Kernels MakeTable(std::integer_sequence<int, kMaps...> /*maps*/,
       .window_max = WindowMax,
       .copy_patches = CopyPatches,
       .add_patches = AddPatches,
+      .to_planes = {ToPlanes<static_cast<TileForm>(kForms)>...},
+      .from_planes = {FromPlanes<static_cast<TileForm>(kForms)>...},
       .random_uniform = RandomUniform,
   };
 }
@@ -36,6 +40,6 @@ consteval Kernels MakeTable(std::integer_sequence<int, kMaps...> /*maps*/,
 }  // namespace
 
 // An initialiser would run this tier's instructions before the CPU has been probed.
-constinit const Kernels kKernels = MakeTable(AllOf<MapOp>(), AllOf<ReduceOp>());
+constinit const Kernels kKernels = MakeTable(AllOf<MapOp>(), AllOf<ReduceOp>(), AllOf<TileForm>());
 
 }  // namespace fedlane::cpu::FEDLANE_TIER

@@ -4,28 +4,10 @@
 #include "cpu_dispatch/kernels.h"
 #include "cpu_dispatch/tier/entry_points.h"
 #include "cpu_dispatch/tier/simd.h"
+#include "cpu_dispatch/tier/window_loops.h"
 
 namespace fedlane::cpu::FEDLANE_TIER {
 namespace {
-
-// Calls visit(first, lanes) for each vector of `count` elements. All but the last are whole, which
-// the compiler can see.
-template <class Visit>
-HWY_INLINE void ForEachVector(int64_t count, Visit visit) {
-  int64_t first = 0;
-  for (; first + kLanes <= count; first += kLanes) visit(first, kLanes);
-  if (first < count) visit(first, count - first);
-}
-
-// Calls visit(the window's offset in the image, its result's offset, the channel, lanes).
-template <class Visit>
-HWY_INLINE void ForEachResult(const Windows& windows, Visit visit) {
-  for (int64_t p = 0; p < windows.count; ++p) {
-    ForEachVector(windows.channels, [&](int64_t c, int64_t lanes) FEDLANE_INLINE_LAMBDA {
-      visit(windows.corners[p] + c, p * windows.channels + c, c, lanes);
-    });
-  }
-}
 
 // Calls loop(add_term), where add_term(sum, x, tap, result, channel, lanes) is `sum` plus the term
 // that `factors` makes of x.

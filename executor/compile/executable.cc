@@ -6,12 +6,29 @@
 #include "executor/compile/fusion.h"
 #include "executor/compile/lower.h"
 #include "executor/compile/simplify.h"
+#include "executor/profile.h"
 #include "executor/status_macros.h"
 
 namespace fedlane {
 namespace {
 
 constexpr int64_t kTypicalStepBytes = 1024;
+
+// As "matmul, add, relu [10,784] [784,200] -> [10,200]".
+std::string NameOf(const Graph& graph, const Group& group) {
+  constexpr size_t kMostListed = 6;
+  std::string name;
+  for (size_t i = 0; i < group.nodes.size() && i <= kMostListed; ++i) {
+    absl::StrAppend(&name, i > 0 ? ", " : "",
+                    i == kMostListed ? "..." : std::string(group.nodes[i]->op->name));
+  }
+  const Node& first = *group.nodes[0];
+  if (first.op->lower && first.inputs.size() <= 2) {
+    for (const ValueId id : first.inputs)
+      absl::StrAppend(&name, " ", ShapeText(graph.types[id].shape));
+  }
+  return absl::StrCat(name, " -> ", ShapeText(graph.types[group.outputs[0]].shape));
+}
 
 absl::StatusOr<Schedule> MakeSchedule(const Graph& graph, const cpu::Kernels& kernels, bool fuse,
                                       std::vector<Tensor>& constants) {
@@ -34,6 +51,7 @@ absl::StatusOr<Schedule> MakeSchedule(const Graph& graph, const cpu::Kernels& ke
     } else {
       Schedule::Step& step = schedule.steps.emplace_back();
       FL_ASSIGN_OR_RETURN(step.kernel, LowerGroup(graph, group, kernels));
+      step.name = NameOf(graph, group);
       for (const ValueId id : group.inputs) step.inputs.push_back(array_of[id]);
       for (const ValueId id : group.outputs) step.outputs.push_back(add_array(id, {}));
     }
@@ -62,7 +80,11 @@ absl::StatusOr<std::shared_ptr<const Executable>> Executable::Compile(const Grap
   executable->planned_bytes_ = PlanMemory(schedule);
 
   for (Schedule::Step& planned : schedule.steps) {
-    Step step{std::move(planned.kernel.run), {}, planned.inputs.size(), planned.scratch_at};
+    Step step{std::move(planned.kernel.run),
+              {},
+              planned.inputs.size(),
+              planned.scratch_at,
+              std::move(planned.name)};
     for (const std::vector<int>* arrays : {&planned.inputs, &planned.outputs}) {
       for (const int array : *arrays) step.operands.push_back(schedule.arrays[array].location);
     }
@@ -80,7 +102,7 @@ int64_t Executable::bytes() const {
 }
 
 absl::Status Executable::Run(void* const* inputs, void* const* outputs, std::byte* arena,
-                             const std::atomic<bool>& cancelled) const {
+                             const RunContext& context) const {
   void** const table = reinterpret_cast<void**>(arena);
   std::byte* const memory = arena + table_bytes_;
   for (const Step& step : steps_) {
@@ -91,9 +113,10 @@ absl::Status Executable::Run(void* const* inputs, void* const* outputs, std::byt
                 : location.kind == Location::kOutput ? outputs[location.at]
                                                      : constants_[location.at].data();
     }
+    const Operands operands{table, table + step.input_count, memory + step.scratch_at, context};
     FL_RETURN_IF_ERROR(
-        step.run({table, table + step.input_count, memory + step.scratch_at, cancelled}));
-    if (cancelled.load(std::memory_order_relaxed)) return CancelledStatus();
+        Profile::Time(context.profile, step.name, [&] { return step.run(operands); }));
+    if (context.is_cancelled()) return CancelledStatus();
   }
   return absl::OkStatus();
 }

@@ -1,9 +1,9 @@
 #ifndef FEDLANE_EXECUTOR_COMPILE_EXECUTABLE_H_
 #define FEDLANE_EXECUTOR_COMPILE_EXECUTABLE_H_
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -35,7 +35,7 @@ class Executable {
   // Needs the kernels' floating-point mode, and an aligned arena. It writes to no input but the
   // carried ones, and allocates nothing.
   absl::Status Run(void* const* inputs, void* const* outputs, std::byte* arena,
-                   const std::atomic<bool>& cancelled) const;
+                   const RunContext& context) const;
 
  private:
   struct Step {
@@ -44,6 +44,7 @@ class Executable {
     std::vector<Location> operands;
     size_t input_count;
     int64_t scratch_at;
+    std::string name;
   };
 
   std::vector<Step> steps_;

@@ -90,14 +90,15 @@ class ProductChain {
 
   Kernel InRegisters(Epilogue epilogue) const {
     Kernel kernel{.scratch_bytes = kernels_.matmul_scratch_bytes};
-    kernel.run = [plan = plan_, a = a_, b = b_, epilogue,
-                  matmul = kernels_.matmul](const Operands& operands) {
+    kernel.run = [plan = plan_, a = a_, b = b_, epilogue, matmul = kernels_.matmul,
+                  scratch_bytes = kernel.scratch_bytes](const Operands& operands) {
       return plan.ForEachBlock(operands.in<float>(a), operands.in<float>(b), operands,
-                               [&](cpu::Matmul& block, int64_t offset) {
+                               scratch_bytes, [&](cpu::Matmul& block, int64_t offset) {
                                  block.c = operands.out<float>(0) + offset;
                                  block.relu = epilogue.relu;
-                                 if (epilogue.bias >= 0)
-                                   block.bias = operands.in<float>(epilogue.bias);
+                                 if (epilogue.bias >= 0 && block.n > 0)
+                                   block.bias =
+                                       operands.in<float>(epilogue.bias) + offset % plan.columns();
                                  if (epilogue.addend >= 0) {
                                    block.scale = *operands.in<float>(epilogue.scale);
                                    block.addend = operands.in<float>(epilogue.addend) + offset;
@@ -120,14 +121,15 @@ class ProductChain {
     const int64_t chain_at = product_at + AlignUp(plan_.block_elements() * kElementBytes);
     Kernel kernel{.scratch_bytes = chain_at + chain.scratch_bytes(),
                   .in_place = chain.InPlacePairs()};
-    kernel.run = [=, plan = plan_, a = a_, b = b_,
-                  matmul = kernels_.matmul](const Operands& operands) {
+    kernel.run = [=, plan = plan_, a = a_, b = b_, matmul = kernels_.matmul,
+                  scratch_bytes = kernel.scratch_bytes](const Operands& operands) {
       return plan.ForEachBlock(operands.in<float>(a), operands.in<float>(b), operands,
-                               [&](cpu::Matmul& block, int64_t offset) {
-                                 block.c = reinterpret_cast<float*>(operands.scratch + product_at);
+                               scratch_bytes, [&](cpu::Matmul& block, int64_t offset) {
+                                 auto* scratch = static_cast<std::byte*>(block.scratch);
+                                 block.c = reinterpret_cast<float*>(scratch + product_at);
                                  matmul(block);
-                                 chain.Run(operands, operands.scratch + chain_at, offset,
-                                           block.m * block.n, block.c);
+                                 chain.Run(operands, scratch + chain_at, offset, block.m * block.n,
+                                           block.c);
                                });
     };
     return kernel;
@@ -149,13 +151,20 @@ absl::StatusOr<Kernel> LowerGroup(const Graph& graph, const Group& group,
   if (first.op->name == "matmul") return ProductChain(graph, group, kernels).Lower();
 
   const MapChain chain(graph, group, kernels);
-  Kernel kernel = SimpleKernel(
-      [chain, count = graph.types[group.outputs[0]].elements()](const Operands& operands) {
-        chain.Run(operands, operands.scratch, 0, count, nullptr);
-      },
-      chain.scratch_bytes());
-  kernel.in_place = chain.InPlacePairs();
-  return kernel;
+  const int64_t count = graph.types[group.outputs[0]].elements();
+  // Threads share it by cache lines.
+  constexpr int64_t kLine = kAlignment / kElementBytes;
+  const Work work{(count + kLine - 1) / kLine, count * std::ssize(group.nodes) * kElementCost,
+                  chain.scratch_bytes()};
+  const auto run = [chain, count, work](const Operands& operands) {
+    return Split(operands.context, work, operands.scratch,
+                 [&](int64_t begin, int64_t end, std::byte* scratch) {
+                   chain.Run(operands, scratch, begin * kLine,
+                             std::min(end * kLine, count) - begin * kLine, nullptr);
+                   return absl::OkStatus();
+                 });
+  };
+  return Kernel{run, chain.scratch_bytes(), chain.InPlacePairs()};
 }
 
 }  // namespace fedlane

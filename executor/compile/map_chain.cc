@@ -1,6 +1,8 @@
 #include "executor/compile/map_chain.h"
 
 #include <algorithm>
+#include <cstring>
+#include <map>
 
 #include "absl/container/flat_hash_map.h"
 
@@ -8,6 +10,8 @@ namespace fedlane {
 namespace {
 
 constexpr int64_t kBlockElements = 512;
+// Longer rows are copied quickly enough block by block.
+constexpr int64_t kMaxPeriod = 1024;
 
 int IndexOf(const std::vector<ValueId>& ids, ValueId id) {
   const auto found = std::find(ids.begin(), ids.end(), id);
@@ -59,6 +63,15 @@ MapChain::Place MapChain::Load(int input, const Shape& from, const Shape& to,
 
   Shape padded = from;
   padded.insert(padded.begin(), to.size() - from.size(), 1);
+  const auto first_kept =
+      std::find_if(padded.begin(), padded.end(), [](int64_t n) { return n != 1; });
+  const int64_t period = ElementCount(from);
+  if (std::equal(first_kept, padded.end(), to.end() - (padded.end() - first_kept)) && period > 0 &&
+      period <= kMaxPeriod && ElementCount(to) >= 4 * (period + block_elements_)) {
+    repeated_.push_back({input, period, repeated_elements_});
+    repeated_elements_ += AlignUp((period + block_elements_) * kElementBytes) / kElementBytes;
+    return {Place::kRepeated, static_cast<int>(repeated_.size()) - 1};
+  }
   Placement source = RowMajor(padded);
   for (size_t axis = 0; axis < to.size(); ++axis) {
     if (padded[axis] == 1) source.strides[axis] = 0;
@@ -93,7 +106,9 @@ void MapChain::ReuseRegisters() {
   }
 }
 
-int64_t MapChain::scratch_bytes() const { return registers_ * block_elements_ * kElementBytes; }
+int64_t MapChain::scratch_bytes() const {
+  return (registers_ * block_elements_ + repeated_elements_) * kElementBytes;
+}
 
 std::vector<Kernel::InPlace> MapChain::InPlacePairs() const {
   // By input, so that the pairs come in a fixed order.
@@ -115,6 +130,14 @@ std::vector<Kernel::InPlace> MapChain::InPlacePairs() const {
 
 void MapChain::Run(const Operands& operands, std::byte* scratch, int64_t begin, int64_t count,
                    float* product) const {
+  float* const repeats = reinterpret_cast<float*>(scratch) + registers_ * block_elements_;
+  for (const auto& [input, period, at] : repeated_) {
+    std::memcpy(repeats + at, operands.inputs[input], period * kElementBytes);
+    for (int64_t filled = period; filled < period + block_elements_; filled *= 2) {
+      std::memcpy(repeats + at + filled, repeats + at,
+                  std::min(filled, period + block_elements_ - filled) * kElementBytes);
+    }
+  }
   for (int64_t done = 0; done < count; done += block_elements_) {
     const int64_t at = begin + done;
     const int64_t size = std::min(block_elements_, count - done);
@@ -128,6 +151,8 @@ void MapChain::Run(const Operands& operands, std::byte* scratch, int64_t begin, 
           return operands.out<float>(place.index) + at;
         case Place::kRegister:
           return scratch + place.index * block_elements_ * kElementBytes;
+        case Place::kRepeated:
+          return repeats + repeated_[place.index].at + at % repeated_[place.index].period;
         case Place::kProduct:
           break;
       }

@@ -26,7 +26,7 @@ class MapChain {
 
  private:
   struct Place {
-    enum Kind { kInput, kScalarInput, kOutput, kRegister, kProduct };
+    enum Kind { kInput, kScalarInput, kOutput, kRegister, kRepeated, kProduct };
     Kind kind;
     int index;
     bool operator==(const Place&) const = default;
@@ -40,12 +40,23 @@ class MapChain {
     Place result;
   };
 
+  // An input that is broadcast along leading axes only. It is laid out once, end to end, far enough
+  // for a block to start anywhere in it.
+  struct Repeated {
+    int input;
+    int64_t period;
+    // In elements, after the registers.
+    int64_t at;
+  };
+
   Place NewRegister() { return {Place::kRegister, registers_++}; }
   Place Load(int input, const Shape& from, const Shape& to, const cpu::Kernels& kernels);
   void ReuseRegisters();
 
   std::vector<Instruction> instructions_;
   std::vector<StridedCopy> expansions_;
+  std::vector<Repeated> repeated_;
+  int64_t repeated_elements_ = 0;
   int registers_ = 0;
   int64_t block_elements_;
 };

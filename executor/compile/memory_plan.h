@@ -2,6 +2,7 @@
 #define FEDLANE_EXECUTOR_COMPILE_MEMORY_PLAN_H_
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "executor/graph/op.h"
@@ -29,6 +30,8 @@ struct Schedule {
     std::vector<int> inputs;
     std::vector<int> outputs;
     int64_t scratch_at = 0;
+    // For profiles.
+    std::string name = "copy";
   };
 
   std::vector<Array> arrays;

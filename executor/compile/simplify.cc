@@ -1,6 +1,7 @@
 #include "executor/compile/simplify.h"
 
 #include <algorithm>
+#include <ranges>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -88,9 +89,9 @@ Graph Prune(Graph graph) {
     return std::none_of(node.outputs.begin(), node.outputs.end(),
                         [&](ValueId id) -> bool { return live[id]; });
   };
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (is_dead(*node)) continue;
-    for (const ValueId id : node->inputs) live[id] = true;
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (is_dead(node)) continue;
+    for (const ValueId id : node.inputs) live[id] = true;
   }
   std::erase_if(graph.nodes, is_dead);
   return graph;

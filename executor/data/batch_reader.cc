@@ -78,8 +78,9 @@ void BatchReader::Gather(absl::Span<void* const> fields) const {
       // Rows that are neighbours in their table go in one copy.
       const RowIndex first = batch[i];
       int32_t count = 1;
-      while (++i < batch.size() && batch[i].table == first.table &&
-             batch[i].row == first.row + count) {
+      for (++i;
+           i < batch.size() && batch[i].table == first.table && batch[i].row == first.row + count;
+           ++i) {
         ++count;
       }
       out = state_->tables[first.table]->CopyOut(field, first.row, count, out);

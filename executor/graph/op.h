@@ -3,7 +3,6 @@
 #ifndef FEDLANE_EXECUTOR_GRAPH_OP_H_
 #define FEDLANE_EXECUTOR_GRAPH_OP_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -13,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "cpu_dispatch/kernels.h"
 #include "executor/graph/builder.h"
+#include "executor/run_context.h"
 
 namespace fedlane {
 
@@ -46,7 +46,7 @@ struct Operands {
   void* const* inputs;
   void* const* outputs;
   std::byte* scratch;
-  const std::atomic<bool>& cancelled;
+  const RunContext& context;
 
   template <typename T>
   const T* in(int index) const {
@@ -104,8 +104,6 @@ struct Op {
 
 // Null if there is none.
 const Op* FindOp(std::string_view name);
-
-inline absl::Status CancelledStatus() { return absl::CancelledError("the round was cancelled"); }
 
 }  // namespace fedlane
 

@@ -6,21 +6,21 @@
 #include <cstring>
 
 #include "executor/graph/formulas.h"
+#include "executor/ops/convolution_method.h"
 #include "executor/ops/families.h"
 #include "executor/ops/rules.h"
-#include "executor/ops/window_geometry.h"
+#include "executor/ops/split.h"
 
 namespace fedlane {
 namespace {
 
-enum Role { kImage, kKernel, kResult };
+using Role = ConvolutionRole;
 constexpr std::string_view kOpThatGives[] = {"conv_transpose", "conv_kernel_gradient", "conv"};
 
-// A block's patches fit the second-level cache, yet have enough rows to repay packing the kernel.
-// These follow from the shapes alone, because the kernel's gradient is summed block by block.
-constexpr int64_t kPatchElements = 48 << 10;
-constexpr int64_t kMinBlockPixels = 144;
-constexpr int64_t kMaxBlockPixels = 1152;
+// The kernel's gradient is summed in this many shares of the batch, whatever the number of threads.
+constexpr int64_t kMaxShares = 4;
+// A share must have enough windows to repay clearing and adding a sum of its own.
+constexpr int64_t kMinSharePixels = 2048;
 
 // The types of x, w and y.
 absl::StatusOr<Types> InferAll(const OpCall& call, Role given_by_op) {
@@ -65,119 +65,110 @@ Values Gradient(const Backprop& step, Role given_by_op) {
   return gradients;
 }
 
-// Copies each block of windows into a matrix of patches, and multiplies that. A depthwise
-// convolution has no product to gain from, and runs across its channels instead.
+// Runs a method over the batch, chunk by chunk.
 class Convolution {
  public:
-  Convolution(const Attributes& attributes, const Types& types, const cpu::Kernels& kernels)
-      : kernels_(kernels),
-        groups_(Get<int64_t>(attributes, "groups")),
-        filters_(types[kKernel].shape.back()),
-        group_filters_(filters_ / groups_),
-        group_channels_(types[kImage].shape.back() / groups_),
-        depth_(types[kKernel].elements() / filters_),
-        depthwise_(group_channels_ == 1 && group_filters_ == 1 && groups_ > 1),
-        geometry_(attributes, types[kImage].shape,
-                  std::clamp(kPatchElements / std::max<int64_t>(depth_, 1) / 12 * 12,
-                             kMinBlockPixels, kMaxBlockPixels),
-                  kernels),
-        matmul_at_(geometry_.scratch_bytes() +
-                   AlignUp(geometry_.block_pixels() * depth_ * kElementBytes)) {}
-
-  int64_t scratch_bytes() const {
-    return depthwise_ ? geometry_.scratch_bytes() : matmul_at_ + kernels_.matmul_scratch_bytes;
+  Convolution(const ConvolutionProblem& problem, Role wanted)
+      : wanted_(wanted),
+        add_(problem.kernels.map[static_cast<int>(cpu::MapOp::kAdd)]),
+        images_(problem.types[kImage].shape[0]),
+        x_size_(SplitAt(problem.types[kImage].shape, 0).inner),
+        y_size_(SplitAt(problem.types[kResult].shape, 0).inner) {
+    for (const auto make : {DepthwiseMethod, WinogradMethod, PatchMethod}) {
+      if (method_ == nullptr) method_ = make(problem);
+    }
+    const int64_t pixels = problem.types[kResult].elements() / problem.types[kResult].shape.back();
+    chunks_ = (images_ + method_->chunk_images() - 1) / method_->chunk_images();
+    shares_ = wanted != kKernel
+                  ? 1
+                  : std::max<int64_t>(std::min({kMaxShares, chunks_, pixels / kMinSharePixels}), 1);
+    cost_ = pixels * problem.types[kKernel].elements();
+    prepares_ = method_->prepared_elements() > 0;
+    w_size_ = prepares_ ? method_->prepared_elements() : problem.types[kKernel].elements();
   }
 
-  absl::Status Forward(const Operands& operands) const {
-    const float* x = geometry_.Padded(operands, operands.in<float>(0), 0);
-    const float* w = operands.in<float>(1);
-    return ForEachPart(operands, [&](const Part& part) {
-      float* y = operands.out<float>(0) + part.result;
-      if (depthwise_) return kernels_.window_sum(part.windows, {.weights = w}, x, y);
-      kernels_.copy_patches(part.windows, x + part.channel, part.patches);
-      kernels_.matmul({.m = part.windows.count,
-                       .n = group_filters_,
-                       .k = depth_,
-                       .a = {part.patches, depth_, 1},
-                       .b = {w + part.filter, filters_, 1},
-                       .c = y,
-                       .c_row_stride = filters_,
-                       .scratch = operands.scratch + matmul_at_});
-    });
-  }
+  // The method's own, and then the kernels or sums that are no operand.
+  int64_t scratch_bytes() const { return SpareAt(shares_ - (prepares_ ? 0 : 1)); }
 
-  absl::Status Transposed(const Operands& operands) const {
-    float* x = geometry_.PaddedZeros(operands, operands.out<float>(0));
-    const float* w = operands.in<float>(0);
-    absl::Status status = ForEachPart(operands, [&](const Part& part) {
-      const float* y = operands.in<float>(1) + part.result;
-      if (depthwise_) return kernels_.window_spread(part.windows, {.weights = w}, y, x);
-      kernels_.matmul({.m = part.windows.count,
-                       .n = depth_,
-                       .k = group_filters_,
-                       .a = {y, filters_, 1},
-                       .b = {w + part.filter, 1, filters_},
-                       .c = part.patches,
-                       .c_row_stride = depth_,
-                       .scratch = operands.scratch + matmul_at_});
-      kernels_.add_patches(part.windows, part.patches, x + part.channel);
-    });
-    geometry_.Crop(x, operands.out<float>(0));
-    return status;
-  }
-
-  absl::Status KernelGradient(const Operands& operands) const {
-    const float* x = geometry_.Padded(operands, operands.in<float>(0), 0);
-    float* w = operands.out<float>(0);
-    std::memset(w, 0, depth_ * filters_ * kElementBytes);
-    return ForEachPart(operands, [&](const Part& part) {
-      const float* y = operands.in<float>(1) + part.result;
-      if (depthwise_) return kernels_.window_correlate(part.windows, x, y, w);
-      kernels_.copy_patches(part.windows, x + part.channel, part.patches);
-      kernels_.matmul({.m = depth_,
-                       .n = group_filters_,
-                       .k = part.windows.count,
-                       .a = {part.patches, 1, depth_},
-                       .b = {y, filters_, 1},
-                       .c = w + part.filter,
-                       .c_row_stride = filters_,
-                       .addend = w + part.filter,
-                       .scale = 1,
-                       .scratch = operands.scratch + matmul_at_});
-    });
+  absl::Status operator()(const Operands& operands) const {
+    return wanted_ == kKernel ? KernelGradient(operands) : ImagesOrResults(operands);
   }
 
  private:
-  // One group's share of a block of windows; or, if depthwise, the whole block.
-  struct Part {
-    cpu::Windows windows;
-    // Where it starts in x, w and y.
-    int64_t channel, filter, result;
-    float* patches;
-  };
-
-  template <typename Visit>
-  absl::Status ForEachPart(const Operands& operands, Visit visit) const {
-    auto* patches = reinterpret_cast<float*>(operands.scratch + geometry_.scratch_bytes());
-    return geometry_.ForEachBlock(operands, [&](cpu::Windows windows, int64_t first) {
-      if (!depthwise_) windows.channels = group_channels_;
-      for (int64_t group = 0; group < (depthwise_ ? 1 : groups_); ++group) {
-        const int64_t filter = group * group_filters_;
-        visit(Part{windows, group * group_channels_, filter, first * filters_ + filter, patches});
-      }
-    });
+  int64_t SpareAt(int64_t index) const {
+    return AlignUp(method_->scratch_bytes()) + index * AlignUp(w_size_ * kElementBytes);
   }
 
-  const cpu::Kernels& kernels_;
-  int64_t groups_, filters_, group_filters_, group_channels_;
-  // The length of a patch.
-  int64_t depth_;
-  bool depthwise_;
-  WindowGeometry geometry_;
-  int64_t matmul_at_;
+  float* Spare(const Operands& operands, int64_t index) const {
+    return reinterpret_cast<float*>(operands.scratch + SpareAt(index));
+  }
+
+  // Calls visit(chunk, where it starts in x, and in y).
+  template <typename Visit>
+  absl::Status ForEachChunk(const RunContext& context, int64_t begin, int64_t end,
+                            std::byte* scratch, Visit visit) const {
+    const int64_t size = method_->chunk_images();
+    for (int64_t first = begin * size; first < end * size; first += size) {
+      FL_RETURN_IF_ERROR(visit(Chunk{std::min(size, images_ - first), scratch, context},
+                               first * x_size_, first * y_size_));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ImagesOrResults(const Operands& operands) const {
+    const float* w = operands.in<float>(wanted_ == kResult ? 1 : 0);
+    if (prepares_) {
+      method_->Prepare(wanted_, w, Spare(operands, 0), operands.scratch);
+      w = Spare(operands, 0);
+    }
+    const auto convolve = [&](const Chunk& chunk, int64_t x, int64_t y) {
+      float* out = operands.out<float>(0);
+      return wanted_ == kResult ? method_->Forward(chunk, operands.in<float>(0) + x, w, out + y)
+                                : method_->Transposed(chunk, w, operands.in<float>(1) + y, out + x);
+    };
+    return Split(operands.context, {chunks_, cost_, method_->scratch_bytes()}, operands.scratch,
+                 [&](int64_t begin, int64_t end, std::byte* scratch) {
+                   return ForEachChunk(operands.context, begin, end, scratch, convolve);
+                 });
+  }
+
+  absl::Status KernelGradient(const Operands& operands) const {
+    const auto sum_of = [&](int64_t share) {
+      if (prepares_) return Spare(operands, share);
+      return share == 0 ? operands.out<float>(0) : Spare(operands, share - 1);
+    };
+    const auto sum_shares = [&](int64_t begin, int64_t end, std::byte* scratch) {
+      for (int64_t share = begin; share < end; ++share) {
+        std::memset(sum_of(share), 0, w_size_ * kElementBytes);
+        FL_RETURN_IF_ERROR(ForEachChunk(
+            operands.context, chunks_ * share / shares_, chunks_ * (share + 1) / shares_, scratch,
+            [&](const Chunk& chunk, int64_t x, int64_t y) {
+              return method_->AddKernelGradient(chunk, operands.in<float>(0) + x,
+                                                operands.in<float>(1) + y, sum_of(share));
+            }));
+      }
+      return absl::OkStatus();
+    };
+    FL_RETURN_IF_ERROR(Split(operands.context, {shares_, cost_, method_->scratch_bytes()},
+                             operands.scratch, sum_shares));
+    for (int64_t share = 1; share < shares_; ++share) {
+      const cpu::MapOperand terms[] = {{sum_of(0), false}, {sum_of(share), false}};
+      add_(terms, sum_of(0), w_size_);
+    }
+    if (prepares_) method_->Restore(sum_of(0), operands.out<float>(0));
+    return absl::OkStatus();
+  }
+
+  Role wanted_;
+  cpu::MapKernel add_;
+  std::shared_ptr<const ConvolutionMethod> method_;
+  // The batch, and the elements of one image, one result and the kernel in the method's form.
+  int64_t images_, x_size_, y_size_, w_size_;
+  int64_t chunks_, shares_, cost_;
+  bool prepares_;
 };
 
-Op ConvolutionOp(Role role, absl::Status (Convolution::*run)(const Operands&) const) {
+Op ConvolutionOp(Role role) {
   std::vector<AttributeSpec> attributes = {{"groups", AttributeKind::kInteger}};
   // Strides hide how large the image is.
   if (role == kImage) attributes.push_back({"shape", AttributeKind::kInts});
@@ -190,18 +181,17 @@ Op ConvolutionOp(Role role, absl::Status (Convolution::*run)(const Operands&) co
           },
           .gradient = [role](const Backprop& step) { return Gradient(step, role); },
           .lower =
-              [role, run](const OpCall& call, const cpu::Kernels& kernels) {
-                const Convolution convolution(call.attributes, *InferAll(call, role), kernels);
-                return Kernel{std::bind_front(run, convolution), convolution.scratch_bytes()};
+              [role](const OpCall& call, const cpu::Kernels& kernels) {
+                const Convolution convolution({call.attributes, *InferAll(call, role), kernels},
+                                              role);
+                return Kernel{convolution, convolution.scratch_bytes()};
               }};
 }
 
 }  // namespace
 
 std::vector<Op> ConvolutionOps() {
-  return {ConvolutionOp(kResult, &Convolution::Forward),
-          ConvolutionOp(kImage, &Convolution::Transposed),
-          ConvolutionOp(kKernel, &Convolution::KernelGradient)};
+  return {ConvolutionOp(kResult), ConvolutionOp(kImage), ConvolutionOp(kKernel)};
 }
 
 }  // namespace fedlane

@@ -16,12 +16,6 @@ Kernel CopyKernel(StridedCopy copy) {
   });
 }
 
-Ints Permute(const Ints& values, const Ints& permutation) {
-  Ints result;
-  for (const int64_t axis : permutation) result.push_back(values[axis]);
-  return result;
-}
-
 Value SimplifyReshape(absl::Span<const Value> inputs, const Attributes& attributes) {
   const Value x = inputs[0];
   const Shape& shape = Get<Ints>(attributes, "shape");
@@ -86,10 +80,7 @@ Op TransposeOp() {
       },
       .gradient =
           [](const Backprop& step) {
-            const Ints& permutation = step.ints("permutation");
-            Ints inverse(permutation.size());
-            for (int64_t i = 0; i < std::ssize(inverse); ++i) inverse[permutation[i]] = i;
-            return Values{Transpose(step.gradients[0], inverse)};
+            return Values{Transpose(step.gradients[0], Inverse(step.ints("permutation")))};
           },
       .simplify = SimplifyTranspose,
       .lower =

@@ -7,8 +7,6 @@
 namespace fedlane {
 namespace {
 
-// A multiple of every tier's tile height.
-constexpr int64_t kRowGranule = 12;
 // Between two checks for cancellation: a few hundredths of a second.
 constexpr int64_t kMultiplyAddsPerBlock = int64_t{1} << 30;
 constexpr int64_t kSmallBlockElements = 3072;
@@ -31,7 +29,7 @@ Matrix MatrixOf(const OpCall& call, int input) {
 }
 
 int64_t WholeGranules(int64_t rows) {
-  return std::max<int64_t>(rows / kRowGranule, 1) * kRowGranule;
+  return std::max<int64_t>(rows / MatmulPlan::kRowGranule, 1) * MatmulPlan::kRowGranule;
 }
 
 absl::StatusOr<Types> Infer(const OpCall& call) {
@@ -77,6 +75,7 @@ Kernel Lower(const OpCall& call, const cpu::Kernels& kernels) {
   return {.run =
               [plan = MatmulPlan(call), &kernels](const Operands& operands) {
                 return plan.ForEachBlock(operands.in<float>(0), operands.in<float>(1), operands,
+                                         kernels.matmul_scratch_bytes,
                                          [&](cpu::Matmul& block, int64_t offset) {
                                            block.c = operands.out<float>(0) + offset;
                                            kernels.matmul(block);
@@ -92,11 +91,13 @@ MatmulPlan::MatmulPlan(const OpCall& call) {
   const Matrix b = MatrixOf(call, 1);
   whole_ = {.m = a.rows, .n = b.columns, .k = a.columns, .a = a.view, .b = b.view};
   whole_.c_row_stride = whole_.n;
+  by_columns_ = whole_.n > whole_.m;
   batches_ = SplitAt(call.inputs[0].shape, call.inputs[0].rank() - 2).outer;
   block_rows_ = WholeGranules(kMultiplyAddsPerBlock / std::max<int64_t>(whole_.n * whole_.k, 1));
 }
 
 void MatmulPlan::PreferSmallBlocks() {
+  by_columns_ = false;
   // Each block reads all of b again, and packs it again if it is transposed.
   if (whole_.b.column_stride == 1 && whole_.k * whole_.n <= kCachedOperandElements) {
     block_rows_ = WholeGranules(kSmallBlockElements / std::max<int64_t>(whole_.n, 1));

@@ -5,43 +5,64 @@
 #include <cstdint>
 
 #include "executor/graph/op.h"
+#include "executor/ops/split.h"
 
 namespace fedlane {
 
-// A matmul node as calls of the tier's kernel, each on a block of the result's rows.
+// A matmul node as calls of the tier's kernel, each on a block of the result.
 class MatmulPlan {
  public:
   explicit MatmulPlan(const OpCall& call);
 
   int64_t columns() const { return whole_.n; }
 
-  // Makes blocks small enough to stay in the first-level cache, if that does not slow the product.
+  // Makes each block whole rows, and small enough to stay in the first-level cache if that does not
+  // slow the product.
   void PreferSmallBlocks();
   int64_t block_elements() const { return std::min(block_rows_, whole_.m) * whole_.n; }
 
   // Calls visit(block, the offset of its first element in the result), for the caller to give the
-  // block its destination and run it.
+  // block its destination and run it. The block's scratch has `scratch_bytes`.
   template <typename Visit>
   absl::Status ForEachBlock(const float* a, const float* b, const Operands& operands,
-                            Visit visit) const {
-    cpu::Matmul block = whole_;
-    block.scratch = operands.scratch;
-    for (int64_t batch = 0; batch < batches_; ++batch) {
-      for (int64_t row = 0; row < whole_.m; row += block_rows_) {
-        if (operands.cancelled.load(std::memory_order_relaxed)) return CancelledStatus();
-        block.m = std::min(block_rows_, whole_.m - row);
-        block.a.data = a + batch * whole_.m * whole_.k + row * whole_.a.row_stride;
-        block.b.data = b + batch * whole_.k * whole_.n;
-        visit(block, (batch * whole_.m + row) * whole_.n);
-      }
-    }
-    return absl::OkStatus();
+                            int64_t scratch_bytes, Visit visit) const {
+    const int64_t granules = by_columns_ ? (whole_.n + kColumnGranule - 1) / kColumnGranule
+                                         : (whole_.m + kRowGranule - 1) / kRowGranule;
+    const Work work{batches_ * granules, batches_ * whole_.m * whole_.n * whole_.k, scratch_bytes};
+    return Split(
+        operands.context, work, operands.scratch,
+        [&](int64_t begin, int64_t end, std::byte* scratch) {
+          cpu::Matmul block = whole_;
+          block.scratch = scratch;
+          for (int64_t batch = begin == 0 ? 0 : begin / granules; batch * granules < end; ++batch) {
+            const int64_t first = std::max<int64_t>(begin - batch * granules, 0);
+            const int64_t last = end - batch * granules;
+            const int64_t column = by_columns_ ? first * kColumnGranule : 0;
+            const int64_t end_row = by_columns_ ? whole_.m : std::min(last * kRowGranule, whole_.m);
+            if (by_columns_) block.n = std::min(last * kColumnGranule, whole_.n) - column;
+            block.b.data = b + batch * whole_.k * whole_.n + column * whole_.b.column_stride;
+            for (int64_t row = by_columns_ ? 0 : first * kRowGranule; row < end_row;
+                 row += block_rows_) {
+              if (operands.context.is_cancelled()) return CancelledStatus();
+              block.m = std::min(block_rows_, end_row - row);
+              block.a.data = a + batch * whole_.m * whole_.k + row * whole_.a.row_stride;
+              visit(block, (batch * whole_.m + row) * whole_.n + column);
+            }
+          }
+          return absl::OkStatus();
+        });
   }
+
+  // Multiples of every tier's tile height, and of a cache line.
+  static constexpr int64_t kRowGranule = 12;
+  static constexpr int64_t kColumnGranule = 16;
 
  private:
   cpu::Matmul whole_{};
   int64_t batches_;
   int64_t block_rows_;
+  // How threads share it: so that each reads its own part of the larger operand.
+  bool by_columns_;
 };
 
 }  // namespace fedlane

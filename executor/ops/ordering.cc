@@ -34,7 +34,7 @@ Kernel ArgsortKernel(const OpCall& call) {
   const AxisSplit split = SplitAt(call.inputs[0].shape, call.inputs[0].rank() - 1);
   return {.run = [split](const Operands& operands) {
     for (int64_t row = 0; row < split.outer; ++row) {
-      if (operands.cancelled.load(std::memory_order_relaxed)) return CancelledStatus();
+      if (operands.context.is_cancelled()) return CancelledStatus();
       const T* values = operands.in<T>(0) + row * split.extent;
       int32_t* order = operands.out<int32_t>(0) + row * split.extent;
       std::iota(order, order + split.extent, 0);

@@ -22,6 +22,18 @@ absl::Status CheckDType(const TensorType& type, std::initializer_list<DType> all
   return absl::OkStatus();
 }
 
+Ints Permute(const Ints& values, const Ints& permutation) {
+  Ints result;
+  for (const int64_t axis : permutation) result.push_back(values[axis]);
+  return result;
+}
+
+Ints Inverse(const Ints& permutation) {
+  Ints inverse(permutation.size());
+  for (int64_t i = 0; i < std::ssize(inverse); ++i) inverse[permutation[i]] = i;
+  return inverse;
+}
+
 bool SwapsLastAxes(Ints permutation) {
   if (permutation.size() < 2) return false;
   std::swap(permutation.back(), permutation[permutation.size() - 2]);

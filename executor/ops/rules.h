@@ -20,6 +20,10 @@ AxisSplit SplitAt(absl::Span<const int64_t> shape, int64_t axis, int64_t axes = 
 absl::Status CheckAxis(const TensorType& type, int64_t axis);
 absl::Status CheckDType(const TensorType& type, std::initializer_list<DType> allowed);
 
+// Element i of the result is values[permutation[i]].
+Ints Permute(const Ints& values, const Ints& permutation);
+Ints Inverse(const Ints& permutation);
+
 // Whether `permutation` swaps the last two axes and keeps the rest.
 bool SwapsLastAxes(Ints permutation);
 

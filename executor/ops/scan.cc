@@ -74,7 +74,7 @@ absl::StatusOr<Kernel> Lower(const OpCall& call, const cpu::Kernels& kernels) {
         table[i] = static_cast<std::byte*>(first) + slice * strides[i];
       }
       FL_RETURN_IF_ERROR(
-          body->Run(table, table + inputs, operands.scratch + table_bytes, operands.cancelled));
+          body->Run(table, table + inputs, operands.scratch + table_bytes, operands.context));
     }
     return absl::OkStatus();
   };

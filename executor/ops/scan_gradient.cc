@@ -6,6 +6,7 @@
 // after the scan, instead of a thin one in each iteration.
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "executor/compile/simplify.h"
@@ -206,9 +207,9 @@ class BackwardScan {
   std::vector<ValueId> ForwardValuesReadBy(const Graph& body) const {
     std::vector<bool> read(body.types.size());
     for (const ValueId id : body.outputs) read[id] = true;
-    for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
-      for (const ValueId id : node->outputs) read[id] = false;
-      for (const ValueId id : node->inputs) read[id] = true;
+    for (const Node& node : std::views::reverse(body.nodes)) {
+      for (const ValueId id : node.outputs) read[id] = false;
+      for (const ValueId id : node.inputs) read[id] = true;
     }
     std::vector<ValueId> ids;
     for (ValueId id = 0; id < std::ssize(read); ++id) {

@@ -64,9 +64,11 @@ absl::StatusOr<Shape> WindowedShape(const Attributes& attributes, const TensorTy
   return CountWindows(attributes, padded.shape);
 }
 
-WindowGeometry::WindowGeometry(const Attributes& attributes, const Shape& image,
+WindowGeometry::WindowGeometry(const Attributes& attributes, const Shape& images,
                                int64_t block_pixels, const cpu::Kernels& kernels)
-    : channels_(image.back()), taps_{0}, kernels_(&kernels) {
+    : channels_(images.back()), taps_{0}, kernels_(&kernels) {
+  Shape image = images;
+  image[0] = 1;
   const Shape padded = PaddedShape(attributes, image);
   Placement interior = RowMajor(padded);
   counts_ = CountWindows(attributes, padded);
@@ -74,46 +76,74 @@ WindowGeometry::WindowGeometry(const Attributes& attributes, const Shape& image,
   steps_ = interior.strides;
   for (size_t axis = 0; axis + 2 < image.size(); ++axis) {
     const int64_t stride = interior.strides[axis + 1];
+    const int64_t tap_step = Get<Ints>(attributes, "dilations")[axis] * stride;
     steps_[axis + 1] *= Get<Ints>(attributes, "strides")[axis];
     interior.offset += stride * Get<Ints>(attributes, "pads_before")[axis];
     std::vector<int32_t> taps;
     for (const int32_t tap : taps_) {
       for (int64_t i = 0; i < Get<Ints>(attributes, "window")[axis]; ++i) {
-        taps.push_back(
-            static_cast<int32_t>(tap + i * Get<Ints>(attributes, "dilations")[axis] * stride));
+        taps.push_back(static_cast<int32_t>(tap + i * tap_step));
       }
     }
     taps_ = std::move(taps);
   }
-  pixels_ = ElementCount(counts_);
-  block_pixels_ = std::max<int64_t>(std::min(block_pixels, pixels_), 1);
+
+  image_pixels_ = ElementCount(counts_);
+  counts_[0] = chunk_images_ =
+      std::max<int64_t>(std::min(block_pixels / image_pixels_, images[0]), 1);
+  // Equal blocks, so that none is a sliver.
+  const int64_t blocks = (chunk_images_ * image_pixels_ + block_pixels - 1) / block_pixels;
+  block_pixels_ = (chunk_images_ * image_pixels_ + blocks - 1) / blocks;
+  if (blocks == 1) {
+    corners_.resize(block_pixels_);
+    FindCorners(0, block_pixels_, corners_.data());
+  }
+  image_elements_ = ElementCount(image);
+  padded_elements_ = ElementCount(padded);
   padded_at_ = AlignUp(block_pixels_ * int64_t{sizeof(int32_t)});
-  padded_bytes_ = ElementCount(padded) * kElementBytes;
   if (padded != image) {
     padding_ = {StridedCopy(image, RowMajor(image), interior, kernels),
                 StridedCopy(image, interior, RowMajor(image), kernels)};
   }
 }
 
-const float* WindowGeometry::Padded(const Operands& operands, const float* image,
-                                    float fill) const {
-  if (!padding_) return image;
-  auto* padded = reinterpret_cast<float*>(operands.scratch + padded_at_);
+int64_t WindowGeometry::scratch_bytes() const {
+  return padded_at_ + (padding_ ? AlignUp(chunk_images_ * padded_elements_ * kElementBytes) : 0);
+}
+
+const float* WindowGeometry::Padded(const Chunk& chunk, const float* images, float fill) const {
+  if (!padding_) return images;
+  float* padded = PaddedTarget(chunk, nullptr);
   const cpu::MapOperand border{&fill, true};
-  kernels_->map[static_cast<int>(cpu::MapOp::kCopy)](&border, padded,
-                                                     padded_bytes_ / kElementBytes);
-  padding_->pad.Run(image, padded);
+  for (int64_t i = 0; i < chunk.images; ++i) {
+    float* own = padded + i * padded_elements_;
+    kernels_->map[static_cast<int>(cpu::MapOp::kCopy)](&border, own, padded_elements_);
+    padding_->pad.Run(images + i * image_elements_, own);
+  }
   return padded;
 }
 
-float* WindowGeometry::PaddedZeros(const Operands& operands, float* image) const {
-  float* padded = padding_ ? reinterpret_cast<float*>(operands.scratch + padded_at_) : image;
-  std::memset(padded, 0, padded_bytes_);
+float* WindowGeometry::PaddedTarget(const Chunk& chunk, float* images) const {
+  return padding_ ? reinterpret_cast<float*>(chunk.scratch + padded_at_) : images;
+}
+
+float* WindowGeometry::PaddedZeros(const Chunk& chunk, float* images) const {
+  float* padded = PaddedTarget(chunk, images);
+  std::memset(padded, 0, chunk.images * padded_elements_ * kElementBytes);
   return padded;
 }
 
-void WindowGeometry::Crop(const float* padded, float* image) const {
-  if (padding_) padding_->crop.Run(padded, image);
+void WindowGeometry::Crop(const Chunk& chunk, const float* padded, float* images) const {
+  for (int64_t i = 0; padding_ && i < chunk.images; ++i) {
+    padding_->crop.Run(padded + i * padded_elements_, images + i * image_elements_);
+  }
+}
+
+cpu::Windows WindowGeometry::Block(const Chunk& chunk, int64_t first, int64_t count) const {
+  auto* found = reinterpret_cast<int32_t*>(chunk.scratch);
+  if (corners_.empty()) FindCorners(first, count, found);
+  return {channels_, corners_.empty() ? found : corners_.data(), count, taps_.data(),
+          std::ssize(taps_)};
 }
 
 void WindowGeometry::FindCorners(int64_t first, int64_t count, int32_t* corners) const {

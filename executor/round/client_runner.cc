@@ -26,24 +26,25 @@ bool Takes(const CompiledStep& step, int64_t size, const std::vector<Rows::Field
 
 absl::Status RunStage(const Round::Stage& stage, const Executable& executable,
                       const std::vector<void*>& addresses, std::vector<void*>& pointers,
-                      std::byte* arena, const std::atomic<bool>& cancelled) {
+                      std::byte* arena, const RunContext& context) {
   pointers.clear();
   for (const SlotId slot : stage.reads) pointers.push_back(addresses[slot]);
   for (const SlotId slot : stage.writes) pointers.push_back(addresses[slot]);
-  return executable.Run(pointers.data(), pointers.data() + stage.reads.size(), arena, cancelled);
+  return executable.Run(pointers.data(), pointers.data() + stage.reads.size(), arena, context);
 }
 
 ClientRunner::ClientRunner(const RoundSettings& settings, const SumTree& tree,
-                           std::vector<void*> server_slots, const std::atomic<bool>& cancelled)
+                           std::vector<void*> server_slots, RunContext context)
     : settings_(settings),
       round_(settings.round->round),
       tree_(tree),
-      cancelled_(cancelled),
+      context_(context),
       addresses_(std::move(server_slots)) {
+  if (settings.profile) context_.profile = &profile_;
   std::vector<int64_t> field_bytes;
   for (const auto& stage : settings.round->work) bytes_ = std::max(bytes_, stage->arena_bytes());
   for (const auto& step : settings.steps) {
-    for (const auto& body : step->bodies) bytes_ = std::max(bytes_, body->arena_bytes());
+    bytes_ = std::max(bytes_, step->arena_bytes);
     field_bytes.resize(std::max(field_bytes.size(), step->batch.size()));
     for (size_t i = 0; i < step->batch.size(); ++i) {
       field_bytes[i] = std::max(field_bytes[i], step->batch[i].bytes());
@@ -84,7 +85,7 @@ absl::StatusOr<ClientOutcome> ClientRunner::Run(const ClientPlan& client, const 
 
   for (size_t i = 0; i < round_.work.size(); ++i) {
     FL_RETURN_IF_ERROR(RunStage(round_.work[i], *settings_.round->work[i], addresses_, inputs_,
-                                memory_.data(), cancelled_));
+                                memory_.data(), context_));
     if (i == round_.loops.size()) break;
     FL_ASSIGN_OR_RETURN(const int64_t batches, RunLoop(i, key, client, tables, packet));
     if (batches == 0) return ClientOutcome::kEmpty;
@@ -115,18 +116,37 @@ absl::StatusOr<int64_t> ClientRunner::RunLoop(size_t index, uint64_t client_key,
 
   const uint64_t loop_key = FoldKey(client_key, index);
   const uint64_t steps_key = FoldKey(loop_key, kSteps);
-  FL_RETURN_IF_ERROR(reader_.Open(client, tables, FoldKey(loop_key, kShuffling), cancelled_));
+  FL_RETURN_IF_ERROR(
+      reader_.Open(client, tables, FoldKey(loop_key, kShuffling), context_.cancelled));
+  const CompiledBody* body = nullptr;
   for (int64_t batches = 0;; ++batches) {
     FL_ASSIGN_OR_RETURN(const bool more, reader_.Next());
-    if (!more) return batches;
+    if (!more) {
+      FL_RETURN_IF_ERROR(SwitchLayout(body, nullptr));
+      return batches;
+    }
     FL_ASSIGN_OR_RETURN(const CompiledStep* step, StepForBatch());
+    FL_RETURN_IF_ERROR(SwitchLayout(body, &step->bodies[index]));
+    body = &step->bodies[index];
     reader_.Gather(absl::MakeConstSpan(inputs_).subspan(first_field, step->batch.size()));
     const uint64_t key = FoldKey(steps_key, batches);
     std::memcpy(memory + key_offset_, &key, sizeof(key));
-    FL_RETURN_IF_ERROR(
-        step->bodies[index]->Run(inputs_.data(), outputs_.data(), memory, cancelled_));
+    FL_RETURN_IF_ERROR(body->body->Run(inputs_.data(), outputs_.data(), memory, context_));
     for (const int tally : loop.tallies) AddTally(tally, memory + tally_offsets_[tally], packet);
   }
+}
+
+absl::Status ClientRunner::SwitchLayout(const CompiledBody* current, const CompiledBody* next) {
+  if (current == next ||
+      (current != nullptr && next != nullptr && current->layout == next->layout)) {
+    return absl::OkStatus();
+  }
+  for (const Executable* convert : {current == nullptr ? nullptr : current->leave.get(),
+                                    next == nullptr ? nullptr : next->enter.get()}) {
+    if (convert == nullptr) continue;
+    FL_RETURN_IF_ERROR(convert->Run(inputs_.data(), outputs_.data(), memory_.data(), context_));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<const CompiledStep*> ClientRunner::StepForBatch() {

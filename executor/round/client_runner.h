@@ -1,7 +1,6 @@
 #ifndef FEDLANE_EXECUTOR_ROUND_CLIENT_RUNNER_H_
 #define FEDLANE_EXECUTOR_ROUND_CLIENT_RUNNER_H_
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -9,8 +8,10 @@
 #include "absl/status/statusor.h"
 #include "executor/buffer.h"
 #include "executor/data/batch_reader.h"
+#include "executor/profile.h"
 #include "executor/round/runner.h"
 #include "executor/round/sum_tree.h"
+#include "executor/run_context.h"
 
 namespace fedlane {
 
@@ -19,17 +20,19 @@ enum class ClientOutcome { kKept, kEmpty, kNonFinite };
 // Runs a stage on the slots at `addresses`. `pointers` is working space.
 absl::Status RunStage(const Round::Stage& stage, const Executable& executable,
                       const std::vector<void*>& addresses, std::vector<void*>& pointers,
-                      std::byte* arena, const std::atomic<bool>& cancelled);
+                      std::byte* arena, const RunContext& context);
 
 // Does the work of one client after another, in memory that it keeps. One for each thread.
 class ClientRunner {
  public:
   // `server_slots` has an address for each slot at the server. The arguments must outlive it.
   ClientRunner(const RoundSettings& settings, const SumTree& tree, std::vector<void*> server_slots,
-               const std::atomic<bool>& cancelled);
+               RunContext context);
 
   // What Run will allocate, the first time.
   int64_t bytes() const { return bytes_; }
+  // Null unless the settings ask for one.
+  Profile* profile() const { return context_.profile; }
 
   absl::StatusOr<ClientOutcome> Run(const ClientPlan& client, const RowTables& tables,
                                     Packet& packet);
@@ -40,12 +43,15 @@ class ClientRunner {
   absl::StatusOr<int64_t> RunLoop(size_t index, uint64_t client_key, const ClientPlan& client,
                                   const RowTables& tables, Packet& packet);
   absl::StatusOr<const CompiledStep*> StepForBatch();
+  // Stores the carried values as `next` wants them, or plainly if it is null.
+  absl::Status SwitchLayout(const CompiledBody* current, const CompiledBody* next);
   void AddTally(int tally, const void* values, Packet& packet) const;
 
   const RoundSettings& settings_;
   const Round& round_;
   const SumTree& tree_;
-  const std::atomic<bool>& cancelled_;
+  Profile profile_;
+  RunContext context_;
 
   // Offsets in memory_, which starts with the arena. A slot has -1 if it is elsewhere.
   std::vector<int64_t> slot_offsets_;

@@ -1,11 +1,37 @@
 #include "executor/round/compiled_round.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "executor/compile/executable.h"
+#include "executor/compile/simplify.h"
 #include "executor/status_macros.h"
 
 namespace fedlane {
+namespace {
+
+absl::Status AddBody(const Graph& body, int carried, const cpu::Kernels& kernels,
+                     CompiledStep& step) {
+  const auto compile = [&](const absl::StatusOr<Graph>& graph,
+                           std::shared_ptr<const Executable>& executable) {
+    FL_RETURN_IF_ERROR(graph.status());
+    FL_ASSIGN_OR_RETURN(executable, Executable::Compile(*graph, kernels, {.carried = carried}));
+    step.bytes += executable->bytes();
+    step.arena_bytes = std::max(step.arena_bytes, executable->arena_bytes());
+    return absl::OkStatus();
+  };
+  FL_ASSIGN_OR_RETURN(const Graph simple, Simplify(body));
+  CompiledBody& added = step.bodies.emplace_back();
+  added.layout = ChooseCarryLayout(simple, carried);
+  if (added.layout.empty()) return compile(simple, added.body);
+
+  const Types carry = body.TypesOf(absl::MakeConstSpan(body.inputs).first(carried));
+  FL_RETURN_IF_ERROR(compile(EnterCarryLayout(carry, added.layout), added.enter));
+  FL_RETURN_IF_ERROR(compile(LeaveCarryLayout(carry, added.layout), added.leave));
+  return compile(ApplyCarryLayout(simple, added.layout), added.body);
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<const CompiledRound>> CompileRound(Round round,
                                                                   const cpu::Kernels& kernels) {
@@ -34,10 +60,8 @@ absl::StatusOr<std::shared_ptr<const CompiledStep>> CompileStep(
     FL_ASSIGN_OR_RETURN(const Graph body, loop.build_body(step));
     const size_t before_batch = loop.carry.size() + loop.reads.size() + 1;
     compiled->batch = body.TypesOf(absl::MakeConstSpan(body.inputs).subspan(before_batch));
-    FL_ASSIGN_OR_RETURN(compiled->bodies.emplace_back(),
-                        Executable::Compile(body, *round->kernels,
-                                            {.carried = static_cast<int>(loop.carry.size())}));
-    compiled->bytes += compiled->bodies.back()->bytes();
+    FL_RETURN_IF_ERROR(
+        AddBody(body, static_cast<int>(loop.carry.size()), *round->kernels, *compiled));
   }
   return compiled;
 }

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "cpu_dispatch/kernels.h"
+#include "executor/compile/carry_layout.h"
 #include "executor/graph/graph.h"
 #include "executor/round/round.h"
 
@@ -26,12 +27,21 @@ struct CompiledRound {
   int64_t bytes = 0;
 };
 
+struct CompiledBody {
+  std::shared_ptr<const Executable> body;
+  // How it wants the carried values stored, and if that is not empty, what stores them so and back.
+  CarryLayout layout;
+  std::shared_ptr<const Executable> enter, leave;
+};
+
 // The bodies of a round's loops, for one batch type. Immutable.
 struct CompiledStep {
   // The round that it was compiled for, and the only one that it can run in.
   std::weak_ptr<const CompiledRound> round;
   Types batch;
-  std::vector<std::shared_ptr<const Executable>> bodies;
+  std::vector<CompiledBody> bodies;
+  // The most working memory that any of them needs.
+  int64_t arena_bytes = 0;
   int64_t bytes = 0;
 };
 

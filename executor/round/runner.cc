@@ -21,7 +21,8 @@ class LocalRun final : public RoundRun {
       : settings_(std::move(settings)),
         round_(settings_.round->round),
         pool_(pool),
-        cancelled_(cancelled),
+        idle_threads_(pool.threads() - 1),
+        context_{cancelled, &pool, &idle_threads_},
         tree_(settings_.clients, PacketLayout(round_), *settings_.round->kernels),
         tensors_(round_.slots.size()),
         addresses_(round_.slots.size()) {}
@@ -33,8 +34,7 @@ class LocalRun final : public RoundRun {
     FL_RETURN_IF_ERROR(BindInputs());
     FL_ASSIGN_OR_RETURN(const int threads, ThreadsThatFit());
     FL_RETURN_IF_ERROR(RunAtServer(round_.prepare, *settings_.round->prepare));
-    for (int i = 0; i < threads; ++i)
-      runners_.emplace_back(settings_, tree_, addresses_, cancelled_);
+    for (int i = 0; i < threads; ++i) runners_.emplace_back(settings_, tree_, addresses_, context_);
     return absl::OkStatus();
   }
 
@@ -44,9 +44,13 @@ class LocalRun final : public RoundRun {
     // The lowest rank that fails is the one reported, whatever the number of threads.
     int64_t first_failure = std::ssize(wave);
     absl::Status failure;
-    pool_.Run(static_cast<int>(std::min(runners_.size(), wave.size())), [&](int thread) {
+    const int threads = static_cast<int>(std::min(runners_.size(), wave.size()));
+    idle_threads_ = pool_.threads() - threads;
+    pool_.Run(threads, [&](int thread) {
       for (int64_t i = next++; i < std::ssize(wave); i = next++) {
-        absl::Status status = RunClient(runners_[thread], ranks_done_ + i, wave[i], tables);
+        absl::Status status = Profile::Time(
+            runners_[thread].profile(), "batching and summing",
+            [&] { return RunClient(runners_[thread], ranks_done_ + i, wave[i], tables); });
         if (status.ok()) continue;
         next = std::ssize(wave);
         const std::lock_guard lock(mutex_);
@@ -55,7 +59,9 @@ class LocalRun final : public RoundRun {
           failure = std::move(status);
         }
       }
+      ++idle_threads_;
     });
+    idle_threads_ = pool_.threads() - 1;
     if (!failure.ok()) failed_client_ = wave[first_failure].position;
     ranks_done_ += std::ssize(wave);
     return failure;
@@ -65,6 +71,11 @@ class LocalRun final : public RoundRun {
 
   absl::StatusOr<RoundResult> Finish() override {
     FL_REQUIRE(ranks_done_ == settings_.clients && !failed_client_, "some clients have not run");
+    for (const ClientRunner& runner : runners_) {
+      if (runner.profile() == nullptr) continue;
+      for (const auto& [name, entry] : runner.profile()->entries())
+        result_.profile.Add(name, entry);
+    }
     runners_.clear();
     FL_ASSIGN_OR_RETURN(const std::unique_ptr<Packet> total, tree_.TakeTotal());
     for (size_t i = 0; i < round_.sums.size(); ++i) {
@@ -115,7 +126,7 @@ class LocalRun final : public RoundRun {
         packet * std::bit_width(static_cast<uint64_t>(settings_.clients)) +
         std::max(settings_.round->prepare->arena_bytes(), settings_.round->update->arena_bytes());
     for (const Round::Slot& slot : round_.slots) shared += slot.at_client ? 0 : slot.type.bytes();
-    const int64_t each = ClientRunner(settings_, tree_, {}, cancelled_).bytes() + 2 * packet;
+    const int64_t each = ClientRunner(settings_, tree_, {}, context_).bytes() + 2 * packet;
     const int64_t least = shared + (settings_.clients > 0 ? each : 0);
     if (least > settings_.memory_limit) {
       return absl::ResourceExhaustedError(
@@ -133,9 +144,11 @@ class LocalRun final : public RoundRun {
     }
     FL_ASSIGN_OR_RETURN(const Buffer arena, Buffer::Allocate(executable.arena_bytes()));
     absl::Status status;
+    RunContext context = context_;
+    if (settings_.profile) context.profile = &result_.profile;
     pool_.Run(1, [&](int) {
       std::vector<void*> pointers;
-      status = RunStage(stage, executable, addresses_, pointers, arena.data(), cancelled_);
+      status = RunStage(stage, executable, addresses_, pointers, arena.data(), context);
     });
     return status;
   }
@@ -157,7 +170,8 @@ class LocalRun final : public RoundRun {
   RoundSettings settings_;
   const Round& round_;
   ThreadPool& pool_;
-  const std::atomic<bool>& cancelled_;
+  std::atomic<int> idle_threads_;
+  const RunContext context_;
   SumTree tree_;
 
   // By slot, for those at the server.

@@ -14,9 +14,10 @@
 #include "absl/types/span.h"
 #include "executor/data/cohort.h"
 #include "executor/data/rows.h"
+#include "executor/profile.h"
 #include "executor/round/compiled_round.h"
-#include "executor/round/thread_pool.h"
 #include "executor/tensor.h"
+#include "executor/thread_pool.h"
 
 namespace fedlane {
 
@@ -31,6 +32,8 @@ struct RoundSettings {
   int64_t clients = 0;
   // The round runs on fewer threads, or is refused, if its working memory would exceed this.
   int64_t memory_limit = INT64_MAX;
+  // Whether to time each kernel.
+  bool profile = false;
 };
 
 struct Tally {
@@ -45,6 +48,8 @@ struct RoundResult {
   // Positions of the clients that were left out, ascending.
   std::vector<int64_t> empty_clients;
   std::vector<int64_t> non_finite_clients;
+  // Of all threads together.
+  Profile profile;
 };
 
 // One run of a round: Start, Work on each wave of clients, Finish. Each call blocks, and returns

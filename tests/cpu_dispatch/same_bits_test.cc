@@ -119,6 +119,23 @@ TEST_F(SameBitsTest, Reductions) {
   }
 }
 
+TEST_F(SameBitsTest, WinogradTransforms) {
+  for (int trial = 0; trial < 90; ++trial) {
+    const int64_t channels = inputs_.Between(1, 50), size = 36 * channels;
+    const int form = trial / kKinds % 3;
+    const int32_t corner = 0;
+    std::vector<int32_t> taps(form == 0 ? 36 : form == 1 ? 16 : 9);
+    for (int32_t tap = 0; tap < std::ssize(taps); ++tap)
+      taps[tap] = static_cast<int32_t>(tap * channels);
+    const Windows tile{channels, &corner, 1, taps.data(), std::ssize(taps)};
+    const std::vector<float> in = Values(size, trial % kKinds);
+    Compare(2 * size, Nans::kAny, [&](const Kernels& kernels, float* out) {
+      kernels.to_planes[form](tile, in.data(), out, channels);
+      kernels.from_planes[form](tile, in.data(), channels, out + size);
+    });
+  }
+}
+
 TEST_F(SameBitsTest, Softmax) {
   for (int trial = 0; trial < 300; ++trial) {
     SCOPED_TRACE(testing::Message() << "trial " << trial);

@@ -122,6 +122,75 @@ TEST_P(WindowsTest, PatchesGoOutAndComeBack) {
   }
 }
 
+TEST_P(WindowsTest, AnIndexedProductEqualsThatOfItsCopy) {
+  const Fenced<char> scratch(kernels().matmul_scratch_bytes, 0);
+  for (int trial = 0; trial < 200; ++trial) {
+    const int64_t m = inputs_.Between(1, 40), n = inputs_.Between(1, 70),
+                  k = inputs_.Between(1, 30);
+    const int64_t stride = n + inputs_.Between(0, 2);
+    std::vector<int32_t> rows(m), columns(k);
+    for (int32_t& offset : rows) offset = inputs_.Between(0, 50);
+    for (int32_t& offset : columns) offset = inputs_.Between(0, 50);
+    const Fenced a(inputs_.Uniform(101)), b(inputs_.Uniform((k - 1) * stride + n));
+    const Fenced c(inputs_.Uniform((m - 1) * stride + n));
+    std::vector<float> copy, expected = c.values();
+    for (const int32_t row : rows) {
+      for (const int32_t column : columns) copy.push_back(a.data()[row + column]);
+    }
+    const bool adds = inputs_.Coin();
+    kernels().matmul({.m = m,
+                      .n = n,
+                      .k = k,
+                      .a = {copy.data(), k, 1},
+                      .b = {b.data(), stride, 1},
+                      .c = expected.data(),
+                      .c_row_stride = stride,
+                      .addend = adds ? expected.data() : nullptr,
+                      .scale = 1,
+                      .scratch = scratch.data()});
+    kernels().indexed_matmul(
+        {m, n, k, a.data(), rows.data(), columns.data(), b.data(), c.data(), stride, adds});
+    ASSERT_TRUE(AllSame(c.values(), expected)) << m << " by " << k << " by " << n;
+  }
+}
+
+TEST_P(WindowsTest, WinogradsPlanesMultiplyToAConvolution) {
+  for (const int64_t channels : {1, 5, 16, 37}) {
+    const int32_t corner = 0;
+    std::vector<int32_t> taps(36);
+    for (int32_t tap = 0; tap < 36; ++tap) taps[tap] = static_cast<int32_t>(tap * channels);
+    // By TileForm: the image, the result and the kernel.
+    const int64_t tap_counts[] = {36, 16, 9};
+    std::vector<float> tiles[3], planes[3], expected[3];
+    for (int form = 0; form < 3; ++form) {
+      tiles[form] = inputs_.Uniform(tap_counts[form] * channels);
+      expected[form].resize(tiles[form].size());
+      const Fenced in(tiles[form]), out(36 * channels, kSentinel);
+      kernels().to_planes[form]({channels, &corner, 1, taps.data(), tap_counts[form]}, in.data(),
+                                out.data(), channels);
+      planes[form] = out.values();
+    }
+    for (int64_t i = 0; i < 16 * 9 * channels; ++i) {
+      const int64_t c = i % channels, pixel = i / channels / 9, tap = i / channels % 9;
+      const int64_t at[] = {((pixel / 4 + tap / 3) * 6 + pixel % 4 + tap % 3) * channels + c,
+                            pixel * channels + c, tap * channels + c};
+      for (int form = 0; form < 3; ++form) {
+        const int p = (form + 1) % 3, q = (form + 2) % 3;
+        expected[form][at[form]] += tiles[p][at[p]] * tiles[q][at[q]];
+      }
+    }
+    // Any two give the third.
+    for (int form = 0; form < 3; ++form) {
+      const Fenced product(planes[(form + 1) % 3]), out(tap_counts[form] * channels, 0.0f);
+      for (int64_t i = 0; i < 36 * channels; ++i) product.data()[i] *= planes[(form + 2) % 3][i];
+      kernels().from_planes[form]({channels, &corner, 1, taps.data(), tap_counts[form]},
+                                  product.data(), channels, out.data());
+      for (size_t i = 0; i < expected[form].size(); ++i)
+        ASSERT_NEAR(out.data()[i], expected[form][i], 3e-5);
+    }
+  }
+}
+
 FEDLANE_TEST_ON_EVERY_TIER(WindowsTest);
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <random>
 
+#include "executor/compile/carry_layout.h"
+#include "executor/compile/simplify.h"
 #include "executor/graph/autodiff.h"
 #include "tests/executor/harness.h"
 
@@ -19,12 +21,11 @@ std::shared_ptr<const Executable> Compile(const Graph& graph, CompileOptions opt
 // Random formulas over two extents, with their gradients, which also update their inputs.
 class RandomGraph {
  public:
-  explicit RandomGraph(int seed) : random_(seed), m_(1 + Below(40)), n_(1 + Below(40)) {
+  explicit RandomGraph(int seed, int largest = 40)
+      : random_(seed), m_(1 + Below(largest)), n_(1 + Below(largest)) {
     for (const Shape& shape : {Shape{m_, n_}, {m_, n_}, {n_, n_}, {n_, m_}, {n_}, {m_, 1}, {}}) {
       values_.push_back(builder_.Input(Floats(shape)));
-      std::vector<float> elements(ElementCount(shape));
-      for (float& element : elements) element = static_cast<float>(Below(2001) - 1000) / 1000;
-      inputs.push_back(MakeTensor(shape, elements));
+      inputs.push_back(RandomTensor(shape, random_));
     }
     const Values sources = values_;
     for (int i = 0; i < 14; ++i) values_.push_back(NextValue());
@@ -106,6 +107,52 @@ TEST(Compile, NeitherPassesNorUpdatesInPlaceChangeABit) {
     for (size_t i = 0; i < plain.size(); ++i) {
       ASSERT_TRUE(plain[i] == tuned[i]) << "seed " << seed << ", output " << i;
     }
+  }
+}
+
+TEST(Compile, SharingLargeOpsBetweenThreadsChangesNoBit) {
+  for (int seed = 0; seed < 25; ++seed) {
+    const RandomGraph random(seed, 500);
+    const CompileOptions options{.carried = static_cast<int>(random.inputs.size())};
+    ASSERT_TRUE(RunGraph(random.graph, random.inputs, {.optimize = false}) ==
+                RunGraph(random.graph, random.inputs, options, 2 + seed % 6))
+        << "seed " << seed;
+  }
+}
+
+TEST(CarryLayout, ChangesNoBit) {
+  int changed = 0;
+  for (int seed = 0; seed < 300; ++seed) {
+    const RandomGraph random(seed);
+    const Graph body = Simplify(random.graph).value();
+    const int carried = static_cast<int>(random.inputs.size());
+    const CarryLayout layout = ChooseCarryLayout(body, carried);
+    if (layout.empty()) continue;
+    ++changed;
+    const Types types = body.TypesOf(body.inputs);
+    std::vector<Tensor> values =
+        RunGraph(EnterCarryLayout(types, layout).value(), random.inputs, {carried});
+    values = RunGraph(ApplyCarryLayout(body, layout).value(), values, {carried});
+    values.resize(carried);
+    values = RunGraph(LeaveCarryLayout(types, layout).value(), values, {carried});
+    std::vector<Tensor> expected = RunGraph(body, random.inputs);
+    expected.resize(carried);
+    ASSERT_TRUE(values == expected) << "seed " << seed;
+  }
+  EXPECT_GT(changed, 30);
+}
+
+TEST(CarryLayout, AWeightAndItsMomentumAreNotTransposedInTheLoop) {
+  GraphBuilder builder;
+  const Values in = builder.Inputs({Floats({2, 3, 4}), Floats({2, 3, 4}), Floats({4, 2, 3})});
+  const Value loss = Total(Apply("tanh", {Transpose(in[0], {2, 0, 1}) * in[2]}));
+  const Value momentum = in[1] * 0.9 + Gradients(loss, {in[0]})[0];
+  const Graph body = Simplify(builder.Finish({in[0] - momentum, momentum}).value()).value();
+  const CarryLayout layout = ChooseCarryLayout(body, 2);
+  EXPECT_THAT(layout, ElementsAre(Ints{2, 0, 1}, Ints{2, 0, 1}));
+  const Graph stored = Simplify(ApplyCarryLayout(body, layout).value()).value();
+  for (const Node& node : stored.nodes) {
+    EXPECT_NE(node.op->name, "transpose");
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <random>
 #include <utility>
 #include <vector>
 
@@ -31,6 +32,14 @@ inline Tensor MakeTensor(Shape shape, const std::vector<float>& values) {
   return tensor;
 }
 
+// In [-1, 1].
+inline Tensor RandomTensor(Shape shape, std::mt19937& random) {
+  Tensor tensor = Tensor::Allocate(Floats(std::move(shape))).value();
+  for (float& element : tensor.elements<float>())
+    element = static_cast<float>(random() % 2001) / 1000 - 1;
+  return tensor;
+}
+
 inline std::vector<float> Elements(const Tensor& tensor) {
   return {tensor.elements<float>().begin(), tensor.elements<float>().end()};
 }
@@ -38,7 +47,7 @@ inline std::vector<float> Elements(const Tensor& tensor) {
 // The carried outputs start as copies of their inputs, and stand in for them. The arena starts as
 // NaNs, so that a read of what was never written shows.
 inline std::vector<Tensor> RunGraph(const Graph& graph, const std::vector<Tensor>& inputs,
-                                    CompileOptions options = {}) {
+                                    CompileOptions options = {}, int threads = 1) {
   const auto executable = Executable::Compile(graph, BestKernels(), options).value();
   std::vector<Tensor> outputs;
   std::vector<void*> in, out;
@@ -54,7 +63,9 @@ inline std::vector<Tensor> RunGraph(const Graph& graph, const std::vector<Tensor
   std::memset(arena.data(), 0xff, arena.size());
   const cpu::ScopedFloatMode mode;
   const std::atomic<bool> cancelled = false;
-  return executable->Run(in.data(), out.data(), arena.data(), cancelled).ok()
+  ThreadPool pool(threads);
+  const std::atomic<int> idle = threads - 1;
+  return executable->Run(in.data(), out.data(), arena.data(), {cancelled, &pool, &idle}).ok()
              ? outputs
              : std::vector<Tensor>{};
 }

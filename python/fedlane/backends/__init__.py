@@ -2,7 +2,8 @@
 
 from fedlane._src.runtime.current import set_default
 from fedlane._src.runtime.local import local
+from fedlane._src.runtime.profiling import profile
 from fedlane._src.runtime.remote import remote
 from fedlane.backends import native
 
-__all__ = ["local", "native", "remote", "set_default"]
+__all__ = ["local", "native", "profile", "remote", "set_default"]

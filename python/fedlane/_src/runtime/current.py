@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fedlane._src.runtime import blocks
+from fedlane._src.runtime import blocks, profiling
 from fedlane._src.runtime.backend import Backend
 from fedlane._src.runtime.job import Job, JobResult
 from fedlane._src.runtime.local import local
@@ -55,7 +55,7 @@ def run_job(job: Job) -> JobResult:
     while True:
         backend = current_backend()
         try:
-            return backend._supervisor.run(job)
+            return profiling.run(backend._supervisor.run, job)
         except BackendClosedError:
             # If this thread was following another's block and that has ended, it moves on.
             if current_backend() is backend:

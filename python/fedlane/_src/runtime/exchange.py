@@ -54,6 +54,7 @@ class _Exchange:
             tallies=self._receive_tensors(reply.result.tallies),
             empty_clients=tuple(reply.result.empty_clients),
             non_finite_clients=tuple(reply.result.non_finite_clients),
+            profile=reply.result.profile,
         )
 
     def _send_start(self) -> None:
@@ -65,6 +66,7 @@ class _Exchange:
         start.steps.extend([step.id for step in job.steps])
         start.seed = job.seed
         start.round = job.round_number
+        start.profile = job.profile
         start.cohort_words = len(words) // _WORD_BYTES
         start.inputs.extend([_announce(name, a.dtype, a.shape) for name, a in job.inputs.items()])
         self._stream.send(request, [memoryview(words), *map(bytes_of, job.inputs.values())])

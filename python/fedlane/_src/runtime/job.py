@@ -51,6 +51,7 @@ class Job:
     cohort: PackedCohort | None = None
     seed: int = 0
     round_number: int = 0
+    profile: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,3 +62,4 @@ class JobResult:
     tallies: dict[str, Array]
     empty_clients: Sequence[int]
     non_finite_clients: Sequence[int]
+    profile: Sequence[pb.KernelTime] = ()

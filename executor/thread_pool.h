@@ -1,5 +1,5 @@
-#ifndef FEDLANE_EXECUTOR_ROUND_THREAD_POOL_H_
-#define FEDLANE_EXECUTOR_ROUND_THREAD_POOL_H_
+#ifndef FEDLANE_EXECUTOR_THREAD_POOL_H_
+#define FEDLANE_EXECUTOR_THREAD_POOL_H_
 
 #include <functional>
 #include <memory>
@@ -27,4 +27,4 @@ class ThreadPool {
 
 }  // namespace fedlane
 
-#endif  // FEDLANE_EXECUTOR_ROUND_THREAD_POOL_H_
+#endif  // FEDLANE_EXECUTOR_THREAD_POOL_H_

@@ -1,4 +1,4 @@
-#include "executor/round/thread_pool.h"
+#include "executor/thread_pool.h"
 
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
