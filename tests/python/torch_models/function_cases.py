@@ -1,19 +1,29 @@
-"""Code that uses each function of the tracer's tables. The last line of a case is its result.
+"""Code that uses each function of the tracer's tables. The last statement of a case is its result.
 
 a and b are floats (3, 4); p is in (0, 1); m is (4, 5); v is (4,); t is (2, 3, 4); s is a scalar;
 im is (2, 4, 5, 6). These are parameters. i is integers (3, 4) in [0, 4), and k a mask; these are
 data. c is a constant (3, 4).
 """
 
-_ANY_FLOAT = """abs absolute arctan atan arcsinh asinh ceil cos cosh deg2rad erf erfc exp exp2 expm1 fix
-floor frac neg negative rad2deg reciprocal relu round sgn sigmoid sign sin sinc sinh square tanh
-trunc""".split()
-_FRACTION = "acos arccos asin arcsin atanh arctanh log log10 log1p log2 logit rsqrt sqrt tan".split()
-_TESTS = "isfinite isinf isnan isneginf isposinf logical_not".split()
-_BINARY = """add sub subtract mul multiply div divide true_divide floor_divide fmod remainder atan2
-arctan2 hypot eq ne not_equal lt less le less_equal gt greater ge greater_equal""".split()
-_BITWISE = "bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor".split()
-_REDUCTIONS = "sum mean nansum nanmean amax amin argmax argmin prod var std".split()
+# ruff: noqa: E501, SIM905
+
+_ANY_FLOAT = """
+    abs absolute arctan atan arcsinh asinh ceil cos cosh deg2rad erf erfc exp exp2 expm1 fix
+    floor frac neg negative rad2deg reciprocal relu round sgn sigmoid sign sin sinc sinh square
+    tanh trunc
+    """.split()
+_FRACTION = """
+    acos arccos asin arcsin atanh arctanh log log10 log1p log2 logit rsqrt sqrt tan
+    """.split()
+_TESTS = ["isfinite", "isinf", "isnan", "isneginf", "isposinf", "logical_not"]
+_BINARY = """
+    add sub subtract mul multiply div divide true_divide floor_divide fmod remainder atan2
+    arctan2 hypot eq ne not_equal lt less le less_equal gt greater ge greater_equal
+    """.split()
+_BITWISE = ["bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor"]
+_REDUCTIONS = """
+    sum mean nansum nanmean amax amin argmax argmin prod var std
+    """.split()
 
 CASES = [
     *[f"torch.{f}(3 * a), b.{f}(), (a + b).detach().{f}_()" for f in _ANY_FLOAT if f != "rad2deg"],
@@ -130,7 +140,7 @@ y = torch.empty(3, 4); torch.mul(a.detach(), 2, out=y); y
 y = torch.no_grad()(lambda: (a * 2, b[0] + 0))(); y[0] * a, y[1] * v
 x = b.detach().requires_grad_(); (g,) = torch.autograd.grad((a * x).sin().sum(), x, create_graph=True); g
 x = b.detach(); x.requires_grad = True; torch.autograd.grad(x**3 * a, [x], torch.ones(3, 4))
-d = torch.distributions.Normal(a, p); d.log_prob(b), d.entropy(), torch.distributions.kl_divergence(d, torch.distributions.Normal(0.0, 1.0))
+d = torch.distributions.Normal(a, p, validate_args=True); d.log_prob(b), d.entropy(), torch.distributions.kl_divergence(d, torch.distributions.Normal(0.0, 1.0))
 F.conv2d(im, im[:, :, :2, :2], stride=(2, 1), padding=[1]), F.conv1d(t[0], t[:, :, :2]), torch.max_pool2d(im, 2)
 torch.max_pool1d(t, 2, 1), torch.max_pool3d(im, 2), F.avg_pool2d(im, im.shape[2:]), F.max_pool2d(im, im.size()[2:])
 F.batch_norm(im, None, None, training=True), F.batch_norm(im, c[0], c[1].abs(), v), F.layer_norm(t, [4])
@@ -143,6 +153,11 @@ F.margin_ranking_loss(a, b, c.sign(), 0.2), F.cosine_embedding_loss(a, b, c[:, 0
 F.triplet_margin_loss(a, b, p, swap=True), F.gaussian_nll_loss(a, b, p, full=True, eps=0.3), F.mse_loss(a, b, weight=c.abs())
 F.kl_div(a, p, reduction="batchmean"), F.binary_cross_entropy(p, b.sigmoid()), F.cross_entropy(a, b.softmax(1))
 F.cross_entropy(v, i[0, 0]), F.l1_loss(a, b, weight=c.abs()), F.huber_loss(a, b, weight=c.abs()), F.mse_loss(a, b, size_average=False)
+nn.CTCLoss()(im.view(8, 3, 10).log_softmax(2), i[:, :3] + 1, 8 - i[:, 0], i[:, 1]), F.ctc_loss(m, i[0, :2], (4,), (2,), 4, "sum")
+F.ctc_loss(im.view(4, 3, 20), torch.tensor([1, 1, 1, 2, 3, 3]), [4, 3, 4], [3, 1, 2], reduction="none", zero_infinity=True)
+F.grid_sample(im, F.affine_grid(t[:, :2, :3], (2, 4, 3, 4))), F.grid_sample(im, t.view(2, 3, 2, 2), "nearest")
+F.grid_sample(im, F.affine_grid(t[:, :2, :3], (2, 4, 3, 4), True), padding_mode="border", align_corners=True)
+F.grid_sample(im[:, None], F.affine_grid(t / 2, (2, 1, 2, 3, 2))), t.cummax(2), i.cummin(1), a.masked_scatter(k, m)
 nn.MarginRankingLoss()(a, b, c.sign()), nn.CosineEmbeddingLoss()(a, b, c[:, 0].sign()), nn.GaussianNLLLoss()(a, b, p[:, 0])
 nn.TripletMarginLoss(p=1)(a, b, p), nn.TripletMarginWithDistanceLoss(swap=True)(a, b, p)
 """.strip().splitlines(),
@@ -171,7 +186,11 @@ RANDOM_CASES = [
     ("torch.empty(4000).bernoulli_()", 0.5, 0.25),
     ("torch.multinomial(torch.tensor([1.0, 0.0, 3.0]), 4000, True)", 1.5, 0.75),
     ("torch.multinomial(z[:, None] + torch.tensor([1.0, 0.0, 3.0]), 2)[:, 0]", 1.5, 0.75),
-    ("F.gumbel_softmax(z[:, None] + torch.tensor([1.0, 3.0]).log(), hard=True)[:, 1]", 0.75, 0.1875),
+    (
+        "F.gumbel_softmax(z[:, None] + torch.tensor([1.0, 3.0]).log(), hard=True)[:, 1]",
+        0.75,
+        0.1875,
+    ),
     ("F.dropout(torch.ones(4000), 0.2)", 1, 0.25),
     ("nn.Dropout(0.5, inplace=True)(z + 1)", 1, 1),
     ("nn.Dropout1d(0.5)((z + 1).view(40, 100, 1))", 1, 1),
@@ -180,5 +199,9 @@ RANDOM_CASES = [
     ("nn.AlphaDropout(0.3)(torch.randn(4000))", 0, 1),
     ("nn.FeatureAlphaDropout(0.3)(torch.randn(40, 100, 1))", 0, 1),
     ("nn.RReLU(0.2, 0.8)(z - 1)", -0.5, 0.03),
-    ("F.scaled_dot_product_attention(z[:, None], z[:1, None], z[:1, None] + 1, dropout_p=0.5)", 1, 1),
+    (
+        "F.scaled_dot_product_attention(z[:, None], z[:1, None], z[:1, None] + 1, dropout_p=0.5)",
+        1,
+        1,
+    ),
 ]

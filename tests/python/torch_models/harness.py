@@ -83,7 +83,9 @@ def assert_weights_equal(weights, module):
             np.testing.assert_allclose(array, tensor.detach().numpy(), err_msg=name, **TOLERANCE)
 
 
-def assert_round_matches(module, loss, batches, rate=0.1, *, reference=None, call=call, **arguments):
+def assert_round_matches(
+    module, loss, batches, rate=0.1, *, reference=None, call=call, **arguments
+):
     """Trains `module` too. `reference` is the loss as torch's own loop must be given it."""
     weights, metrics = train(module, loss, batches, rate=rate, **arguments)
     expected = torch_steps(module, reference or loss, batches, rate, call)

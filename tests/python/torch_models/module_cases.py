@@ -13,10 +13,12 @@ class Case(NamedTuple):
 
 LINE, IMAGE, VOLUME, SEQUENCE = (4, 9), (4, 7, 8), (4, 4, 5, 6), (4, 6)
 _BY_RANK = {1: LINE, 2: IMAGE, 3: VOLUME}
-_ACTIVATIONS = """CELU(0.7) ELU(0.7) GELU() GELU('tanh') GLU(1) Hardshrink() Hardsigmoid() Hardswish()
-Hardtanh(-0.5,2) Identity() LeakyReLU(0.1,inplace=True) LogSigmoid() LogSoftmax(1) Mish() PReLU()
-PReLU(4) ReLU(inplace=True) ReLU6() SELU() SiLU() Sigmoid() Softmax(-1) Softmax2d() Softmin(2)
-Softplus(2) Softshrink() Softsign() Tanh() Tanhshrink() Threshold(0.2,1)""".split()
+_ACTIVATIONS = """
+    CELU(0.7) ELU(0.7) GELU() GELU('tanh') GLU(1) Hardshrink() Hardsigmoid() Hardswish()
+    Hardtanh(-0.5,2) Identity() LeakyReLU(0.1,inplace=True) LogSigmoid() LogSoftmax(1) Mish()
+    PReLU() PReLU(4) ReLU(inplace=True) ReLU6() SELU() SiLU() Sigmoid() Softmax(-1) Softmax2d()
+    Softmin(2) Softplus(2) Softshrink() Softsign() Tanh() Tanhshrink() Threshold(0.2,1)
+    """.split()  # noqa: SIM905
 _OF_ANY_RANK = [
     "Conv{}d(4, 3, 3)",
     "Conv{}d(4, 6, 2, stride=2, padding=1, groups=2, bias=False)",
@@ -67,7 +69,11 @@ _DECODER = "nn.TransformerDecoderLayer(6, 2, 8, 0.0, batch_first=True)"
 
 CASES = [
     *[Case(f"nn.{text}", IMAGE) for text in _ACTIVATIONS],
-    *[Case("nn." + t.format(rank), shape) for t in _OF_ANY_RANK for rank, shape in _BY_RANK.items()],
+    *[
+        Case("nn." + t.format(rank), shape)
+        for t in _OF_ANY_RANK
+        for rank, shape in _BY_RANK.items()
+    ],
     *[
         Case(
             f"nn.MaxUnpool{rank}d(2)",
@@ -116,7 +122,10 @@ CASES = [
     *[
         Case(f"nn.EmbeddingBag(5, 3, mode='{mode}', padding_idx={padding})", (1,), call)
         for mode in ("sum", "mean", "max")
-        for padding, call in ((None, "m(i)"), (2, "m(i.flatten(), torch.tensor([0, 3, 3]) + i[0, 0] * 0)"))
+        for padding, call in (
+            (None, "m(i)"),
+            (2, "m(i.flatten(), torch.tensor([0, 3, 3]) + i[0, 0] * 0)"),
+        )
     ],
     Case(
         "nn.EmbeddingBag(5, 3, mode='sum', include_last_offset=True)",
@@ -159,7 +168,9 @@ CASES = [
         f"nn.TransformerEncoder({_ENCODER}, 2)", SEQUENCE, f"m(x, src_key_padding_mask={_PADDING})"
     ),
     Case(_DECODER, SEQUENCE, f"m(x, x.sin(), memory_key_padding_mask={_PADDING})"),
-    Case(f"nn.TransformerDecoder({_DECODER}, 2)", SEQUENCE, f"m(x, x, {_CAUSAL}, tgt_is_causal=True)"),
+    Case(
+        f"nn.TransformerDecoder({_DECODER}, 2)", SEQUENCE, f"m(x, x, {_CAUSAL}, tgt_is_causal=True)"
+    ),
     Case("nn.Transformer(6, 2, 1, 1, 8, 0.0, batch_first=True)", SEQUENCE, "m(x, x.sin())"),
     Case("nn.Sequential(nn.Linear(6, 3), nn.Tanh())", (6,)),
     Case("nn.DataParallel(nn.Linear(6, 3))", (6,)),

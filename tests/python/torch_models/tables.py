@@ -24,7 +24,15 @@ SCOPE = {
     "pad_packed_sequence": pad_packed_sequence,
     "Variable": torch.autograd.Variable,
 }
-_SHAPES = {"a": (3, 4), "b": (3, 4), "m": (4, 5), "v": (4,), "t": (2, 3, 4), "s": (), "im": (2, 4, 5, 6)}
+_SHAPES = {
+    "a": (3, 4),
+    "b": (3, 4),
+    "m": (4, 5),
+    "v": (4,),
+    "t": (2, 3, 4),
+    "s": (),
+    "im": (2, 4, 5, 6),
+}
 
 
 def run(code, **variables):
@@ -49,7 +57,9 @@ def function_case(code):
     def forward(self, i, k):
         return run(code, i=i, k=k, c=self.c, **dict(self.named_parameters()))
 
-    parameters = {name: parameter(*shape, seed=n) for n, (name, shape) in enumerate(_SHAPES.items())}
+    parameters = {
+        name: parameter(*shape, seed=n) for n, (name, shape) in enumerate(_SHAPES.items())
+    }
     p = nn.Parameter(0.1 + 0.8 * torch.rand(3, 4))
     module = recording(forward, p=p, c=torch.tensor(floats(3, 4, seed=9)), **parameters)
     return module, probe_loss, [((integers(4, 3, 4), floats(3, 4, seed=8) > 0), floats(3))]

@@ -1,6 +1,8 @@
 """Whole models, written as their users write them."""
 
+import itertools
 import math
+import pathlib
 import random
 
 import numpy as np
@@ -70,10 +72,15 @@ def test_transformer_encoder_with_positions_and_padding():
         forward,
         {"positions": torch.randn(20, 16)},
         embedding=nn.Embedding(30, 16),
-        encoder=nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 4, 32, 0.0, batch_first=True), 3),
+        encoder=nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(16, 4, 32, 0.0, batch_first=True), 3
+        ),
         head=nn.Linear(16, 3),
     )
-    batches = [(integers(30, n, 9) * (np.arange(9) < 4 + np.arange(n)[:, None]), integers(3, n)) for n in (5, 2)]
+    batches = [
+        (integers(30, n, 9) * (np.arange(9) < 4 + np.arange(n)[:, None]), integers(3, n))
+        for n in (5, 2)
+    ]
     harness.assert_round_matches(module, LOSS, batches)
     harness.assert_evaluation_matches(module, LOSS, batches)
 
@@ -155,7 +162,9 @@ class BasicBlock(nn.Module):
         self.conv2, self.norm2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), norm(width)
         self.relu, self.shortcut = nn.ReLU(inplace=True), nn.Identity()
         if stride != 1:
-            self.shortcut = nn.Sequential(nn.Conv2d(inputs, width, 1, stride, bias=False), norm(width))
+            self.shortcut = nn.Sequential(
+                nn.Conv2d(inputs, width, 1, stride, bias=False), norm(width)
+            )
 
     def forward(self, x):
         out = self.norm2(self.conv2(self.relu(self.norm1(self.conv1(x)))))
@@ -164,17 +173,32 @@ class BasicBlock(nn.Module):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("norm", [nn.BatchNorm2d, lambda n: nn.GroupNorm(32, n)], ids=["batch", "group"])
+@pytest.mark.parametrize(
+    "norm", [nn.BatchNorm2d, lambda n: nn.GroupNorm(32, n)], ids=["batch", "group"]
+)
 def test_resnet18(norm):
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
     module = nn.Sequential(
         *(nn.Conv2d(3, 64, 7, 2, 3, bias=False), norm(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
-        *[BasicBlock(m, n, n // m, norm) for m, n in zip(widths, widths[1:], strict=False)],
+        *[BasicBlock(m, n, n // m, norm) for m, n in itertools.pairwise(widths)],
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 100)),
     )
     batches = images((3, 64, 64), 100, 8, 5)
     harness.assert_round_matches(module, LOSS, batches, rate=0.01)
     harness.assert_evaluation_matches(module, LOSS, batches)
+
+
+@pytest.mark.large
+def test_mobilenet_v2():
+    import transformers
+
+    config = transformers.MobileNetV2Config(num_labels=10, classifier_dropout_prob=0.0)
+    module = transformers.MobileNetV2ForImageClassification(config)
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.reset_parameters()
+    batches = [({"pixel_values": x}, y) for x, y in images((3, 96, 96), 10, 6)]
+    harness.assert_round_matches(module, LOSS, batches, rate=1e-3, call=classify)
 
 
 def classify(module, x):
@@ -199,7 +223,9 @@ def test_pretrained_distilbert_with_all_but_its_last_block_frozen():
     harness.assert_evaluation_matches(module, LOSS, batches, classify)
     frozen = models.ModelWeights.from_model(module).non_trainable
     weights, _ = harness.train(module, LOSS, batches)
-    assert all(a.tobytes() == b.tobytes() for a, b in zip(weights.non_trainable, frozen, strict=True))
+    assert all(
+        a.tobytes() == b.tobytes() for a, b in zip(weights.non_trainable, frozen, strict=True)
+    )
     harness.torch_steps(module.train(), LOSS, batches, call=classify)
     harness.assert_weights_equal(weights, module)
 
@@ -217,3 +243,11 @@ def test_small_language_models_with_their_own_loss(family):
     ids = integers(20, 3, 7)
     x = {"input_ids": ids, "attention_mask": 1 * (np.arange(7) < [[7], [4], [5]]), "labels": ids}
     harness.assert_round_matches(module, lambda output, _: output.loss, [(x, ids)] * 2)
+
+
+def test_the_manuals_example_learns():
+    manual = (pathlib.Path(__file__).parents[3] / "docs" / "pytorch.md").read_text()
+    scope = {}
+    exec(manual.split("```python")[1].split("```")[0], scope)
+    x = torch.tensor(scope["shards"][0], dtype=torch.float32)
+    assert (scope["module"].eval()(x).argmax(1) == (x[:, 0] > 0)).float().mean() > 0.85

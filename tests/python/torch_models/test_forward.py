@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils.checkpoint import checkpoint
 
-from fedlane.errors import DataError, ModelError
+from fedlane.errors import DataError, FedlaneWarning, ModelError
 from fedlane.learning import metrics, models
 from torch_models import harness, tables
 from torch_models.harness import Net, floats, integers, probe_loss
@@ -38,14 +38,18 @@ class OneArgument(nn.Linear):
 @pytest.mark.parametrize("x", [(X, Z), [X, Z], {"first": X, "second": Z}], ids=type)
 def test_several_inputs_are_spread_or_passed_whole_by_the_signature(x):
     harness.assert_round_matches(TwoArguments(4, 3), LOSS, [(x, Y)])
-    harness.assert_round_matches(OneArgument(4, 3), LOSS, [(x, Y)], call=lambda module, x: module(x))
+    harness.assert_round_matches(
+        OneArgument(4, 3), LOSS, [(x, Y)], call=lambda module, x: module(x)
+    )
 
 
 def test_a_key_that_forward_lacks_is_named():
     class Strict(nn.Linear):
         def forward(self, ids, mask): ...
 
-    with pytest.raises(ModelError, match=r"keys \['ids', 'mass'\], but forward takes \(ids, mask\)"):
+    with pytest.raises(
+        ModelError, match=r"keys \['ids', 'mass'\], but forward takes \(ids, mask\)"
+    ):
         harness.train(Strict(4, 3), LOSS, [({"ids": X, "mass": Z}, Y)])
 
 
@@ -59,7 +63,9 @@ def test_the_loss_gets_outputs_and_labels_as_they_are_nested():
         first, (second,) = output.heads["class"], output.heads["rest"]
         return F.cross_entropy(first, label["class"]) + F.mse_loss(second, label["value"])
 
-    module = with_linear(lambda self, x: Output({"class": self.linear(x), "rest": [x * self.linear.bias[0]]}, ""))
+    module = with_linear(
+        lambda self, x: Output({"class": self.linear(x), "rest": [x * self.linear.bias[0]]}, "")
+    )
     harness.assert_round_matches(module, loss, [(X, {"class": Y, "value": Z})])
 
 
@@ -208,14 +214,18 @@ def test_dropout_uses_one_mask_forwards_and_backwards_and_a_new_one_each_step(la
 
 
 def test_recurrent_dropout_acts_between_layers_and_only_in_training():
-    module = tables.recording(lambda self, x: self.rnn(x)[0], rnn=nn.RNN(1, 1, 2, "relu", False, dropout=0.25))
+    module = tables.recording(
+        lambda self, x: self.rnn(x)[0], rnn=nn.RNN(1, 1, 2, "relu", False, dropout=0.25)
+    )
     for name, parameter in module.rnn.named_parameters():
         nn.init.constant_(parameter, "ih" in name)
     batch = (np.ones((40, 100, 1), np.float32), floats(40))
     outputs = harness.train(module, probe_loss, [batch])[0].non_trainable[0]
     np.testing.assert_allclose(np.unique(outputs), [0, 4 / 3], rtol=1e-6)
     assert abs((outputs == 0).mean() - 0.25) < 0.03
-    harness.assert_evaluation_matches(Net(lambda self, x: self.rnn(x), rnn=module.rnn), probe_loss, [batch])
+    harness.assert_evaluation_matches(
+        Net(lambda self, x: self.rnn(x), rnn=module.rnn), probe_loss, [batch]
+    )
 
 
 def test_metrics_see_the_output():
@@ -234,7 +244,9 @@ def test_one_error_lists_every_unsupported_call_with_its_place():
             return x
 
     module = nn.Sequential(nn.Linear(4, 4), nn.Sequential(Block()), nn.Linear(3, 3))
-    model = models.from_torch_module(module, lambda out, y: out.digamma().sum(), harness.spec_of((X, Y)))
+    model = models.from_torch_module(
+        module, lambda out, y: out.digamma().sum(), harness.spec_of((X, Y))
+    )
     with pytest.raises(ModelError) as error:
         harness.build(model)
     first = Block.forward.__code__.co_firstlineno
@@ -270,7 +282,10 @@ REFUSED = [
     ("torch.autocast('cpu')(self.linear)(x)", "autocast"),
     ("h + torch.rand(3, generator=torch.Generator())", "with a generator"),
     ("h + torch.poisson(torch.ones(3))", r"torch\.poisson"),
-    ("h.scatter(1, h.argsort(1), 2.0, reduce='add')", r"Tensor\.scatter with these arguments.*reduce"),
+    (
+        "h.scatter(1, h.argsort(1), 2.0, reduce='add')",
+        r"Tensor\.scatter with these arguments.*reduce",
+    ),
     ("F.interpolate(h[None, None], 2, mode='bilinear', antialias=True)", "with antialias"),
     ("F.embedding(h.argmax(1), self.linear.weight, max_norm=1)", "embedding with max_norm"),
     ("F.fractional_max_pool2d(h[None], 1, (1, 1))", r"functional\.fractional_max_pool2d"),
@@ -283,9 +298,14 @@ REFUSED = [
     ("h.register_hook(torch.neg); h", r"Tensor\.register_hook"),
     ("Clip.apply(h)", r"Clip, an autograd\.Function whose backward\(\) is not linear"),
     ("Shift.apply(h)", r"Shift, an autograd\.Function whose backward\(\) is not linear"),
-    ("self.last = h + getattr(self, 'last', 0); self.last", "plain attribute keeps"),
-    ("self.constant += h.detach().sum(); h + self.constant", "plain attribute keeps"),
-    ("self.constant += 1; h * self.constant", r"differs from one call to the next, in Net\.constant"),
+    ("self.last = h + getattr(self, 'last', 0); self.last", "is no buffer"),
+    ("self.constant += h.detach().sum(); h + self.constant", "is no buffer"),
+    (
+        "self.constant += 1; h * self.constant",
+        r"differs from one call to the next, in Net\.constant",
+    ),
+    ("outside.add_(h.detach().sum()); h + outside", "is no buffer"),
+    ("h + torch.ones(9)[: h.argmax()].sum()", "a slice with a tensor as its bound"),
     ("self.calls += 1; h * self.calls", r"differs from one call to the next, in Net\.calls"),
     ("h * np.random.beta(1, 1)", r"global generator of np\.random"),
     ("h * (random.random() < 2)", "global generator of random"),
@@ -297,13 +317,15 @@ REFUSED = [
 
 @pytest.mark.parametrize(("code", "message"), REFUSED)
 def test_what_cannot_be_honoured_is_refused_by_name(code, message):
-    names = {"Clip": Clip, "Shift": Shift, "random": random}
+    names = {"Clip": Clip, "Shift": Shift, "random": random, "outside": torch.zeros(())}
     names |= {"pack": pack_padded_sequence, "unpack": pad_packed_sequence}
 
     def forward(self, x):
         return tables.run(code, self=self, x=x, h=self.linear(x), **names)
 
-    module = with_linear(forward, buffers={"count": torch.tensor(0)}, constant=torch.ones(()), calls=0)
+    module = with_linear(
+        forward, buffers={"count": torch.tensor(0)}, constant=torch.ones(()), calls=0
+    )
     generator = torch.get_rng_state()
     with pytest.raises(ModelError, match=f"(?s)does not support.*{message}"):
         harness.build(models.from_torch_module(module, probe_loss, harness.spec_of((X, Y))))
@@ -318,6 +340,15 @@ def test_caches_and_stored_outputs_are_harmless():
         return self.last + self.cache
 
     harness.assert_round_matches(with_linear(forward, cache=None), LOSS, [(X, Y), (Z, Y)])
+
+
+def test_a_python_counter_is_warned_of():
+    def forward(self, x):
+        self.steps += 1
+        return self.linear(x) * (self.steps < 100)
+
+    with pytest.warns(FedlaneWarning, match=r"Net\.steps changes with each call"):
+        harness.train(with_linear(forward, steps=0), LOSS, [(X, Y)])
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -340,6 +371,8 @@ def test_what_no_trace_would_see_is_refused(change, message):
 
 
 def test_a_buffer_may_not_change_in_evaluation():
-    module = with_linear(lambda self, x: self.linear(x) * self.n.add_(1), buffers={"n": torch.ones(())})
+    module = with_linear(
+        lambda self, x: self.linear(x) * self.n.add_(1), buffers={"n": torch.ones(())}
+    )
     with pytest.raises(ModelError, match=r"changing a buffer in evaluation.*in n"):
         harness.evaluate(module, LOSS, [(X, Y)])

@@ -30,8 +30,14 @@ class Focal(nn.Module):
 
 @pytest.mark.parametrize(
     "loss",
-    [nn.CrossEntropyLoss(), nn.CrossEntropyLoss(reduction="none"), F.cross_entropy, each, weighted]
-    + [losses.SparseCategoricalCrossentropy(from_logits=True)],
+    [
+        nn.CrossEntropyLoss(),
+        nn.CrossEntropyLoss(reduction="none"),
+        F.cross_entropy,
+        each,
+        weighted,
+        losses.SparseCategoricalCrossentropy(from_logits=True),
+    ],
 )
 def test_sample_weights_scale_each_example(loss):
     harness.assert_round_matches(nn.Linear(4, 3), loss, [(X, Y, WEIGHT)], reference=weighted)
@@ -71,7 +77,9 @@ def test_a_scalar_that_ignores_the_sample_weights_is_refused():
         harness.train(nn.Linear(4, 3), lambda out, y: F.cross_entropy(out, y), [(X, Y, WEIGHT)])
 
 
-@pytest.mark.parametrize("labels", [Y.astype(float), Y[:, None], Y.astype(np.uint8), np.eye(3, dtype=int)[Y]])
+@pytest.mark.parametrize(
+    "labels", [Y.astype(float), Y[:, None], Y.astype(np.uint8), np.eye(3, dtype=int)[Y]]
+)
 def test_class_labels_may_have_other_dtypes_and_shapes(labels):
     module = nn.Linear(4, 3)
     weights, _ = harness.train(module, nn.CrossEntropyLoss(), [(X, labels)])
@@ -79,7 +87,9 @@ def test_class_labels_may_have_other_dtypes_and_shapes(labels):
     harness.assert_weights_equal(weights, module)
 
 
-@pytest.mark.parametrize("loss", [nn.MSELoss(), nn.BCEWithLogitsLoss(), lambda out, y: (out - y).abs().mean()])
+@pytest.mark.parametrize(
+    "loss", [nn.MSELoss(), nn.BCEWithLogitsLoss(), lambda out, y: (out - y).abs().mean()]
+)
 def test_a_vector_of_labels_never_broadcasts_against_a_column(loss):
     harness.assert_round_matches(
         nn.Linear(4, 1), loss, [(X, Y % 2)], reference=lambda out, y: loss(out, y[:, None].float())
@@ -138,7 +148,10 @@ def test_parameters_of_the_loss_alone_are_warned_of():
 
 
 def test_a_torch_loss_serves_a_functional_model():
-    module, loss = nn.Linear(4, 3, bias=False), nn.CrossEntropyLoss(CLASS_WEIGHT, label_smoothing=0.1)
+    module, loss = (
+        nn.Linear(4, 3, bias=False),
+        nn.CrossEntropyLoss(CLASS_WEIGHT, label_smoothing=0.1),
+    )
     model = models.FunctionalModel(
         models.ModelWeights.from_model(module), lambda w, x, training: x @ w[0][0].T, loss
     )

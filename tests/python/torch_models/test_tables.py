@@ -9,7 +9,7 @@ import torch
 from fedlane._src.torch_models import names, supported
 from fedlane._src.torch_models.lowerings import LOWERINGS
 from fedlane._src.torch_models.views import VIEWS
-from fedlane.learning import models
+from fedlane.learning import algorithms, models
 from torch_models import function_cases, harness, module_cases, tables
 
 # torch's own, about the deprecated or slow spellings that the tables include on purpose.
@@ -66,12 +66,20 @@ def test_every_entry_of_the_dispatch_tables_has_a_case(monkeypatch):
         *[tables.loss_case(*case) for case in module_cases.LOSS_CASES],
     ]:
         spec = harness.spec_of(batches[0], rows=len(batches[0][1]))
-        harness.build(models.from_torch_module(module, loss, spec))
+        model = models.from_torch_module(module, loss, spec)
+        harness.build(model)
+        if "Transformer" in repr(module):
+            algorithms.build_fed_eval(model)
     assert not (unused := {*LOWERINGS, *VIEWS} - used), " ".join(sorted(unused))
 
 
 def test_every_module_that_is_listed_as_supported_has_a_case():
-    rows = (module_cases.CASES, module_cases.LOSS_CASES, function_cases.CASES, function_cases.RANDOM_CASES)
+    rows = (
+        module_cases.CASES,
+        module_cases.LOSS_CASES,
+        function_cases.CASES,
+        function_cases.RANDOM_CASES,
+    )
     tested = set(re.findall(r"nn\.(\w+)\(", repr(rows)))
     listed = supported.supported()
     assert {*listed["Modules of torch.nn"], *listed["Losses of torch.nn"]} - tested == set()

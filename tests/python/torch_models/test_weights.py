@@ -112,7 +112,9 @@ def test_buffers_follow_in_place_writes_and_assignments():
         "ring": torch.zeros(3),
         "seen": torch.zeros(4, dtype=torch.bool),
     }
-    harness.assert_round_matches(Net(forward, buffers, linear=nn.Linear(4, 3)), LOSS, batches(4, 3, 4))
+    harness.assert_round_matches(
+        Net(forward, buffers, linear=nn.Linear(4, 3)), LOSS, batches(4, 3, 4)
+    )
 
 
 def test_a_frozen_backbone_in_eval_mode_keeps_its_bits():
@@ -136,7 +138,9 @@ def test_a_pretrained_part_leaves_eval_mode_only_if_it_is_tuned(is_tuned):
     class Pretrained(nn.Sequential):
         def save_pretrained(self): ...
 
-    module = nn.Sequential(Pretrained(*normalized()).requires_grad_(is_tuned).eval(), nn.Linear(3, 3))
+    module = nn.Sequential(
+        Pretrained(*normalized()).requires_grad_(is_tuned).eval(), nn.Linear(3, 3)
+    )
     weights, _ = harness.train(module, LOSS, batches(4))
     assert weights.non_trainable[-1] == is_tuned
 
@@ -153,7 +157,9 @@ def test_an_override_of_train_is_called():
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
 def test_other_float_dtypes_train_in_float32_and_load_back_as_they_were(dtype):
-    module = nn.Sequential(nn.Linear(4, 5, dtype=dtype).requires_grad_(False), nn.Linear(5, 3, dtype=dtype))
+    module = nn.Sequential(
+        nn.Linear(4, 5, dtype=dtype).requires_grad_(False), nn.Linear(5, 3, dtype=dtype)
+    )
     frozen, reference = module[0].weight.clone(), copy.deepcopy(module).float()
     weights, _ = harness.train(module, LOSS, batches(4))
     harness.torch_steps(reference, LOSS, batches(4))
@@ -206,7 +212,10 @@ def test_a_torch_optimizer_gets_the_modules_parameters():
     module[0].bias = None  # Its gradient is rounding error, which Adam would magnify.
 
     def optimizer(_):
-        groups = [{"params": module[:2].parameters(), "lr": 0.1}, {"params": module[3].parameters()}]
+        groups = [
+            {"params": module[:2].parameters(), "lr": 0.1},
+            {"params": module[3].parameters()},
+        ]
         return torch.optim.Adam(groups, lr=0.01)
 
     process = algorithms.build_weighted_fed_avg(models.from_torch_module(module, LOSS), optimizer)

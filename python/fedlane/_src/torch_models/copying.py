@@ -40,8 +40,8 @@ def deep_copy(objects: tuple[Any, ...], memo: dict[int, Any]) -> tuple[Any, ...]
             return copy.deepcopy(objects, memo)
     except (TypeError, RuntimeError, copy.Error) as error:
         raise ModelError(
-            f"Fedlane works on a copy of the module and its loss, but copy.deepcopy failed: {error}. "
-            "Remove that attribute, or leave it out in __getstate__."
+            f"Fedlane works on a copy of the module and its loss, but copy.deepcopy failed: "
+            f"{error}. Remove that attribute, or leave it out in __getstate__."
         ) from error
 
 

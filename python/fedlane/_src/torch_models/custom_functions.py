@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 _PRODUCTS = frozenset(("multiply", "matmul", "conv", "conv_transpose", "conv_kernel_gradient"))
 # Linear in all of their float operands together.
 _SUMS = frozenset(
-    "add broadcast_to concatenate cumsum gather identity negative reduce_sum reshape scatter_add "
-    "select slice spread_pool subtract sum_pool transpose unslice".split()
+    """
+    add broadcast_to concatenate cumsum gather identity negative reduce_sum reshape scatter_add
+    select slice spread_pool subtract sum_pool transpose unslice
+    """.split()  # noqa: SIM905
 )
 
 

@@ -12,9 +12,9 @@ import torch
 
 from fedlane import ops
 from fedlane._src import structure
-from fedlane._src.learning.label_broadcast import call_with_aligned_labels
 from fedlane._src.learning import arguments, frameworks, targets
 from fedlane._src.learning.functional_model import _LossFunction, _resolve_loss
+from fedlane._src.learning.label_broadcast import call_with_aligned_labels
 from fedlane._src.learning.losses import Loss, as_losses, reduce_losses
 from fedlane._src.learning.unsupported import Unsupported
 from fedlane._src.torch_models.copying import deep_copy
@@ -152,7 +152,7 @@ def _builtin_options(loss: Any) -> dict[str, Any] | None:
     if isinstance(loss, torch.nn.Module):
         if type(loss).forward.__module__ != "torch.nn.modules.loss":
             return None
-        return vars(loss) | {"weight": getattr(loss, "weight", None)}
+        return {**vars(loss), "weight": getattr(loss, "weight", None)}
     function = loss.func if isinstance(loss, functools.partial) else loss
     if getattr(function, "__module__", None) != "torch.nn.functional":
         return None

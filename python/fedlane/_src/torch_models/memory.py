@@ -59,6 +59,8 @@ class Memory:
         self._detached: dict[int, tuple[Any, bool]] = {}
         # Values that may differ from torch's, and why. They are refused if they are used.
         self.doubts: list[tuple[Tensor, str]] = []
+        # Such a tensor might outlive the batch.
+        self.has_written_to_constant = False
 
     def new(self, value: Tensor, has_gradient: bool = False, dtype: Any = None) -> Any:
         """A placeholder for `value`."""
@@ -145,6 +147,7 @@ class Memory:
         return cell
 
     def _bind_constant(self, tensor: Any) -> Cell:
+        self.has_written_to_constant = True
         whole = torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
         owner = tensor if tensor._base is None else tensor._base
         if owner.numel() == whole.numel():

@@ -94,7 +94,7 @@ def current_place(paths: Mapping[int, str]) -> str:
 
 def _is_thin_wrapper(function: Any) -> bool:
     """Whether this Python function is in the tables under its bare name, like a compiled one."""
-    name = function.__name__
+    name: str = function.__name__
     if function.__module__ == "torch.functional":
         return name in ("einsum", "meshgrid")
     return function.__module__ == "torch._tensor" and name.startswith(("__", "pow", "unflatten"))

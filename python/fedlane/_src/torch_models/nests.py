@@ -10,13 +10,15 @@ import torch
 
 
 def map_instances(kind: type, function: Callable[[Any], Any], value: Any) -> Any:
-    """Applies `function` to each `kind` in nested tuples, lists and dicts."""
+    """Applies `function` to each `kind` in nested tuples, lists, slices and dicts."""
     if isinstance(value, kind):
         return function(value)
     if isinstance(value, tuple | list) and not isinstance(value, torch.Size):
         items = [map_instances(kind, function, item) for item in value]
         container: Any = type(value)
         return container(*items) if hasattr(value, "_make") else container(items)
+    if isinstance(value, slice):
+        return slice(*map_instances(kind, function, (value.start, value.stop, value.step)))
     if isinstance(value, dict):
         return {key: map_instances(kind, function, item) for key, item in value.items()}
     return value

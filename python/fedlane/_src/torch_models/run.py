@@ -54,8 +54,13 @@ class Run:
             if tensor is not None
         ]
         # What the last call of `trace` did besides computing.
-        self.changed_attributes: list[str] = []
+        self.changed_attributes: dict[str, Any] = {}
         self.used_generators: list[str] = []
+
+    @property
+    def may_have_side_effects(self) -> bool:
+        has_changed = self.changed_attributes or self.used_generators
+        return bool(has_changed) or self._memory.has_written_to_constant
 
     def trace(self, weights: Sequence[Tensor], batch: Batch) -> ForwardPass:
         """Records the batch in the open trace. It can be called again, as for a next batch."""
@@ -76,7 +81,7 @@ class Run:
     def _bind(self, weights: Sequence[Tensor]) -> None:
         memory, trainable = self._memory, len(self._snapshot.trainable_names)
         memory.expire(
-            "a tensor that a plain attribute keeps from one batch to the next (use register_buffer)"
+            "a tensor that is kept from one batch to the next, but is no buffer of the module"
         )
         for part, key, tensor in self._buffers:
             part._buffers[key] = tensor
@@ -127,11 +132,11 @@ class Run:
     def _watching_attributes(self) -> Iterator[None]:
         before = self._attributes()
         yield
-        self.changed_attributes = [
-            name
+        self.changed_attributes = {
+            name: value
             for name, (value, version) in self._attributes().items()
             if name not in before or before[name][0] is not value or before[name][1] != version
-        ]
+        }
 
     def _attributes(self) -> dict[str, tuple[Any, Any]]:
         """Each plain attribute, with something that changes when it is changed in place."""
@@ -163,7 +168,7 @@ class Run:
 
 
 def _generator_states() -> dict[str, Any]:
-    numpy_state: Any = np.random.get_state(legacy=False)["state"]  # type: ignore[call-overload]
+    numpy_state: Any = np.random.get_state(legacy=False)["state"]
     return {
         "random": random.getstate(),
         "np.random": [np.asarray(part).tobytes() for part in numpy_state.values()],

@@ -12,6 +12,7 @@ from fedlane._src.specs import INT32, TensorType
 from fedlane._src.torch_models.run import Run
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import Trace
+from fedlane._src.warn import warn
 
 _ADVICE = (
     "forward() runs once for each shape of batch, not for each batch. Keep state in a buffer, and "
@@ -32,6 +33,9 @@ def refuse_side_effects(run: Run, weights: Sequence[Tensor], batch: Batch) -> No
             unsupported.add(
                 "a computation that differs from one call to the next", ", ".join(changed)
             )
+    for name, value in run.changed_attributes.items():
+        if isinstance(value, int | float) and value != changed.get(name, value):
+            warn(f"{name} changes with each call, but will not count batches. {_ADVICE}")
 
 
 def _graph(run: Run, weights: Sequence[Tensor], batch: Batch) -> Any:
@@ -43,7 +47,7 @@ def _graph(run: Run, weights: Sequence[Tensor], batch: Batch) -> Any:
         trace.random_key = trace.input(TensorType(INT32, (2,)))
         inputs = [fresh(weight) for weight in weights]
         trace.allow_assign(inputs)
-        fields = structure.map_leaves(fresh, (batch.x, batch.y, batch.sample_weight))
-        result = run.trace(inputs, Batch(*fields, size=batch.size))
+        x, y, sample_weight = structure.map_leaves(fresh, (batch.x, batch.y, batch.sample_weight))
+        result = run.trace(inputs, Batch(x, y, sample_weight, batch.size))
         updates = [value for value in map(trace.assigned, inputs) if value is not None]
         return trace.graph([*structure.flatten(result)[0], *updates])

@@ -15,16 +15,22 @@ from fedlane.errors import ModelError
 
 # Random functions without a lowering. Even on constants, they must not run once and for all.
 RANDOM = frozenset(
-    "_sample_dirichlet _standard_gamma binomial cauchy_ geometric_ log_normal_ native_dropout "
-    "poisson".split()
+    """
+    _sample_dirichlet _standard_gamma binomial cauchy_ geometric_ log_normal_ native_dropout
+    poisson
+    """.split()  # noqa: SIM905
 )
 _NEED_VALUES = frozenset(
-    "__array__ __bool__ __complex__ __contains__ __dlpack__ __float__ __index__ __int__ allclose "
-    "equal is_nonzero item numpy tolist".split()
+    """
+    __array__ __bool__ __complex__ __contains__ __dlpack__ __float__ __index__ __int__ allclose
+    equal is_nonzero item numpy tolist
+    """.split()  # noqa: SIM905
 )
 _SHAPED_BY_VALUES = frozenset(
-    "_unique2 arange argwhere bincount empty linspace masked_select nonzero ones unique_consecutive "
-    "unique_dim zeros".split()
+    """
+    _unique2 arange argwhere bincount linspace masked_select nonzero ones
+    unique_consecutive unique_dim zeros
+    """.split()  # noqa: SIM905
 )
 NEEDS_VALUE = "(Python needs a value that depends on the data or the weights; use torch.where)"
 SHAPED_BY_VALUES = "(a shape would depend on the data or the weights; multiply by a mask instead)"

@@ -9,10 +9,12 @@ from fedlane._src.torch_models.views import VIEWS
 
 # Each needs a function that has no lowering.
 REFUSED_MODULES = frozenset(
-    "AdaptiveLogSoftmaxWithLoss CTCLoss CrossMapLRN2d FractionalMaxPool2d FractionalMaxPool3d".split()
+    """
+    AdaptiveLogSoftmaxWithLoss CrossMapLRN2d FractionalMaxPool2d FractionalMaxPool3d
+    """.split()  # noqa: SIM905
 )
 # Bases, and names that torch has deprecated.
-_NOT_LAYERS = frozenset("Container Module NLLLoss2d RNNBase RNNCellBase".split())
+_NOT_LAYERS = frozenset(["Container", "Module", "NLLLoss2d", "RNNBase", "RNNCellBase"])
 
 
 def supported() -> dict[str, list[str]]:

@@ -54,7 +54,7 @@ class TorchModel(Model):
         flat = [*weights.trainable, *weights.non_trainable]
         run = Run(self._snapshot, self._traced_loss, training)
         result = run.trace(flat, batch)
-        if (run.changed_attributes or run.used_generators) and training not in self._checked_modes:
+        if run.may_have_side_effects and training not in self._checked_modes:
             refuse_side_effects(Run(self._snapshot, self._traced_loss, training), flat, batch)
             self._checked_modes.add(training)
         return result

@@ -12,10 +12,12 @@ from fedlane._src.torch_models.refusal import refuse_unless
 from fedlane._src.torch_models.stand_ins import SHAPED_BY_VALUES
 
 QUERIES = frozenset(
-    ".dtype .is_cuda .is_mkldnn .is_mps .is_nested .is_quantized .is_sparse .is_xla .is_xpu "
-    ".itemsize .layout .names .nbytes .ndim .shape __dir__ __hash__ __len__ dim element_size "
-    "is_complex is_contiguous is_floating_point is_same_size is_signed ndimension nelement numel "
-    "result_type size storage_offset stride".split()
+    """
+    .dtype .is_cuda .is_mkldnn .is_mps .is_nested .is_quantized .is_sparse .is_xla .is_xpu
+    .itemsize .layout .names .nbytes .ndim .shape __dir__ __hash__ __len__ dim element_size
+    is_complex is_contiguous is_floating_point is_same_size is_signed ndimension nelement numel
+    result_type size storage_offset stride
+    """.split()  # noqa: SIM905
 )
 
 _DETACHING = frozenset((".data", "detach"))
@@ -25,12 +27,16 @@ _RESHAPING = frozenset(
 )
 # These take other tensors, but no numbers from them.
 _OF_SEVERAL = frozenset(
-    "atleast_1d atleast_2d atleast_3d broadcast_tensors expand_as meshgrid reshape_as view_as".split()
+    """
+    atleast_1d atleast_2d atleast_3d broadcast_tensors expand_as meshgrid reshape_as view_as
+    """.split()  # noqa: SIM905
 )
 _PLAIN = frozenset(
-    ".H .T .mT as_strided broadcast_to chunk diagonal expand hsplit moveaxis movedim narrow "
-    "permute select split split_with_sizes squeeze swapaxes swapdims t tensor_split transpose "
-    "unbind unflatten unfold unsqueeze vsplit".split()
+    """
+    .H .T .mT as_strided broadcast_to chunk diagonal expand hsplit moveaxis movedim narrow
+    permute select split split_with_sizes squeeze swapaxes swapdims t tensor_split transpose
+    unbind unflatten unfold unsqueeze vsplit
+    """.split()  # noqa: SIM905
 )
 # These change what the tensor itself is a view of.
 _IN_PLACE = frozenset(("detach_", "squeeze_", "t_", "transpose_", "unsqueeze_"))

@@ -5,6 +5,7 @@ from fedlane._src.torch_models.lowerings import (  # noqa: F401
     arithmetic,
     conversions,
     convolution,
+    ctc,
     indexing,
     interpolation,
     joining,

@@ -13,7 +13,7 @@ from fedlane._src.tracing.tensor import Tensor
 
 
 def xlogy(x: Any, y: Any) -> Tensor:
-    return x * ops.log(ops.where(ops.equal(x, 0), 1.0, y))
+    return ops.multiply(x, ops.log(ops.where(ops.equal(x, 0), 1.0, y)))
 
 
 def _truncated_quotient(a: Any, b: Any) -> Tensor:
@@ -83,9 +83,9 @@ lower_binary(
         "__rmod__": lambda a, b: ops.mod(b, a),
         "__rpow__": lambda a, b: ops.power(b, a),
         "atan2 arctan2": ops.arctan2,
-        "bitwise_and __and__ __rand__": ops.bitwise_and,
-        "bitwise_or __or__ __ror__": ops.bitwise_or,
-        "bitwise_xor __xor__ __rxor__": ops.bitwise_xor,
+        "bitwise_and __and__": ops.bitwise_and,
+        "bitwise_or __or__": ops.bitwise_or,
+        "bitwise_xor __xor__": ops.bitwise_xor,
         "eq __eq__": ops.equal,
         "floor_divide __floordiv__": ops.floor_divide,
         "fmod": lambda a, b: a - _truncated_quotient(a, b) * b,
@@ -162,7 +162,7 @@ def _clamp_max(input: Tensor, max: Any) -> Tensor:
 
 @lowers("lerp")
 def _lerp(input: Tensor, end: Any, weight: Any) -> Tensor:
-    return input + weight * (end - input)
+    return input + ops.multiply(weight, end - input)
 
 
 @lowers("addcmul")

@@ -113,8 +113,17 @@ def _constant_like(name: str) -> Callable[..., Any]:
     return make
 
 
-for _name in "empty_like ones_like zeros_like new new_empty new_ones new_zeros".split():
+for _name in ["empty_like", "ones_like", "zeros_like", "new", "new_empty", "new_ones", "new_zeros"]:
     lowers(_name, is_raw=True)(_constant_like(_name))
+
+
+@lowers("empty", is_raw=True, is_random=True)
+def _empty(memory: Memory, *args: Any, **kwargs: Any) -> Any:
+    """Zeros, so that no trace holds whatever was in the memory."""
+    refuse_unless(not any(map(memory.is_traced, tensors_in((args, kwargs)))), SHAPED_BY_VALUES)
+    tensor = torch.empty(*args, **kwargs)
+    tensor.detach().zero_()
+    return tensor
 
 
 @lowers("full", is_raw=True)
@@ -169,14 +178,6 @@ for _name, _value in {
 @lowers("__repr__ __format__", is_raw=True)
 def _repr(memory: Memory, input: Any, *args: Any, **kwargs: Any) -> str:
     return f"tensor(<traced>, size={tuple(input.shape)}, dtype={input.dtype})"
-
-
-@lowers("__iter__", is_raw=True)
-def _iter(memory: Memory, input: Any) -> Any:
-    rows = input.unbind(0)
-    for row in rows:
-        memory.mark_view(row, input)
-    return iter(rows)
 
 
 @lowers("__deepcopy__", is_raw=True)

@@ -31,7 +31,7 @@ def sum_into_rows(rows: Tensor, positions: Tensor, count: int) -> Tensor:
 
 
 def put(base: Tensor, positions: Tensor, values: Any, accumulate: bool = False) -> Tensor:
-    """Writes or adds `values` at flat `positions`. Of several writes to one place, the last wins."""
+    """Writes or adds `values` at flat `positions`. The last write to a place wins."""
     values = ops.ravel(ops.broadcast_to(ops.astype(values, base.dtype), positions.shape))
     positions = ops.ravel(positions)
     if not positions.size:
@@ -66,8 +66,7 @@ def _split_key(memory: Memory, input: Any, key: Any) -> tuple[Any, list[Any] | N
     arrays: list[Any] = []
     for item in key if is_tuple else (key,):
         if isinstance(item, slice):
-            bounds = tensors_in((item.start, item.stop, item.step))
-            if any(memory.is_traced(memory.resolve(bound)) for bound in bounds):
+            if any(map(memory.is_traced, tensors_in(item))):
                 raise NamedRefusal(f"a slice with a tensor as its bound {SHAPED_BY_VALUES}")
         elif isinstance(item, list | tuple | range | np.ndarray | torch.Tensor):
             item = _index_array(memory, item)

@@ -64,7 +64,7 @@ def _nearest(x: Tensor, axis: int, count: int, factor: float, offset: float) -> 
 
 
 def _blended(x: Tensor, axis: int, centres: Array, is_cubic: bool) -> Tensor:
-    terms = []
+    terms: list[Tensor] = []
     for step in (-1, 0, 1, 2) if is_cubic else (0, 1):
         sources = np.floor(centres).astype(int) + step
         distances = np.abs(centres - sources)
@@ -77,3 +77,44 @@ def _blended(x: Tensor, axis: int, centres: Array, is_cubic: bool) -> Tensor:
 def _cubic_kernel(d: Array, a: float = -0.75) -> Array:
     """Keys's cubic convolution kernel."""
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+
+
+@lowers("F.affine_grid")
+def _affine_grid(theta: Tensor, size: Any, align_corners: bool | None = None) -> Tensor:
+    lines = [
+        np.linspace(-1, 1, n) * (1 if align_corners and n > 1 else (n - 1) / n) for n in size[2:]
+    ]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(size[2:])], -1)
+    return ops.moveaxis(ops.tensordot(theta, points, (2, -1)), 1, -1)
+
+
+@lowers("F.grid_sample")
+def _grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    refuse_unless(mode in ("bilinear", "nearest"), f"with {mode=}")
+    refuse_unless(padding_mode in ("zeros", "border"), f"with {padding_mode=}")
+    points = grid.reshape(len(grid), -1, grid.shape[-1])
+    # The flat position of each point's neighbours, and their shares.
+    corners: list[tuple[Any, Any]] = [(0, 1.0)]
+    for axis, n in enumerate(input.shape[2:]):
+        unit = (points[..., -1 - axis] + 1) / 2
+        place = unit * (n - 1) if align_corners else unit * n - 0.5
+        place = ops.clip(place, 0, n - 1) if padding_mode == "border" else place
+        low = ops.floor(place) if mode == "bilinear" else ops.round(place)
+        sides = [(low, low + 1 - place), (low + 1, place - low)]
+        corners = [
+            (
+                position * n + ops.clip(side, 0, n - 1).astype(int),
+                ops.where((side >= 0) & (side < n), share * part, 0.0),
+            )
+            for position, share in corners
+            for side, part in (sides if mode == "bilinear" else [(low, ops.ones(()))])
+        ]
+    pixels = input.reshape(*input.shape[:2], -1)
+    terms = [ops.take_along_axis(pixels, at[:, None], 2) * share[:, None] for at, share in corners]
+    return ops.reshape(sum(terms[1:], terms[0]), (*input.shape[:2], *grid.shape[1:-1]))

@@ -164,3 +164,10 @@ def _index_fill(input: Tensor, dim: int, index: Any, value: Any) -> Tensor:
     positions = ops.take(np.arange(input.shape[axis]), ops.ravel(index))
     chosen = ops.any(positions[:, None] == np.arange(input.shape[axis]), 0)
     return ops.where(along(chosen, axis, input.ndim), ops.astype(value, input.dtype), input)
+
+
+@lowers("masked_scatter")
+def _masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    chosen = ops.broadcast_to(mask, input.shape)
+    ranks = ops.maximum(ops.cumsum(chosen) - 1, 0).reshape(input.shape)
+    return ops.where(chosen, ops.take(source, ranks), input)

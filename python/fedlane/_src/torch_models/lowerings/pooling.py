@@ -28,7 +28,8 @@ def _windows(
     x: Tensor, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> Windows:
     rank = x.ndim - 2
-    windows = Windows(*(per_axis(v, rank) for v in (kernel_size, stride or kernel_size, dilation)))
+    sizes, steps, gaps = (per_axis(v, rank) for v in (kernel_size, stride or kernel_size, dilation))
+    windows = Windows(sizes, steps, gaps)
     pads = []
     axes = zip(x.shape[1:-1], windows.spans, windows.strides, per_axis(padding, rank), strict=True)
     for size, span, step, pad in axes:
@@ -42,7 +43,8 @@ def _windows(
 def _positions_of_maxima(x: Tensor, taps: list[Array]) -> Tensor:
     """Flat positions. `taps` has each axis's coordinates, of shape (windows, window size)."""
     rank, sizes = len(taps), x.shape[1:-1]
-    flat, inside = np.zeros((), int), np.ones((), bool)
+    flat: Array = np.zeros((), int)
+    inside: Array = np.ones((), bool)
     for axis, (coordinates, size) in enumerate(zip(taps, sizes, strict=True)):
         others = [i for i in range(2 * rank) if i not in (axis, rank + axis)]
         coordinates = np.expand_dims(coordinates, others)

@@ -22,7 +22,7 @@ lower_binary(
 )
 
 
-@lowers("mm bmm spmm _sparse_mm")
+@lowers("mm bmm _sparse_mm")
 def _mm(input: Tensor, mat2: Tensor) -> Tensor:
     return input @ mat2
 

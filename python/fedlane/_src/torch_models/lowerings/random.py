@@ -15,8 +15,8 @@ from fedlane._src.tracing.tensor import Tensor
 
 # Where SELU saturates, from Klambauer et al., "Self-Normalizing Neural Networks".
 _SELU_FLOOR = -1.7580993408473766
-# These change no value.
-_PLACEMENT = ("device", "layout", "memory_format", "pin_memory")
+# These change no value, and no weight's gradient.
+_WITHOUT_EFFECT = ("device", "layout", "memory_format", "pin_memory", "requires_grad")
 
 
 def _draws(names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
@@ -25,8 +25,7 @@ def _draws(names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor
     def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def draw(*args: Any, dtype: Any = None, generator: Any = None, **kwargs: Any) -> Tensor:
             refuse_unless(generator is None, "with a generator (the process's seed decides)")
-            refuse_unless(not kwargs.pop("requires_grad", False), "with requires_grad=True")
-            options = {key: value for key, value in kwargs.items() if key not in _PLACEMENT}
+            options = {key: value for key, value in kwargs.items() if key not in _WITHOUT_EFFECT}
             return ops.stop_gradient(cast(function(*args, **options), dtype))
 
         lowers(names, is_random=True)(draw)

@@ -88,7 +88,7 @@ def _cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
     return ops.cumsum(cast(input, dtype), dim)
 
 
-def _running(x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def accumulate(x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """Combines each element with all before it, in passes of doubling reach."""
     rows, reach = ops.moveaxis(x, dim, 0), 1
     while reach < len(rows):
@@ -99,12 +99,12 @@ def _running(x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -
 
 @lowers("cumprod")
 def _cumprod(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
-    return _running(cast(input, dtype) * 1, dim, ops.multiply)
+    return accumulate(cast(input, dtype) * 1, dim, ops.multiply)
 
 
 @lowers("logcumsumexp")
 def _logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    return _running(input, dim, ops.logaddexp)
+    return accumulate(input, dim, ops.logaddexp)
 
 
 @lowers("diff")

@@ -9,7 +9,8 @@ import torch
 
 from fedlane import ops
 from fedlane._src.specs import FLOAT32
-from fedlane._src.torch_models.lowerings.table import lowers
+from fedlane._src.torch_models.lowerings.reductions import accumulate
+from fedlane._src.torch_models.lowerings.table import along, lowers
 from fedlane._src.tracing.tensor import Tensor
 
 
@@ -78,3 +79,20 @@ def _bucketize(
 ) -> Tensor:
     values = ops.expand_dims(input, -1)
     return ops.sum(values >= boundaries if right else values > boundaries, -1)
+
+
+def _running_extreme(name: str, beats: Callable[[Any, Any], Tensor]) -> Callable[..., Any]:
+    def running(input: Tensor, dim: int) -> Any:
+        def better(earlier: Tensor, later: Tensor) -> Tensor:
+            old, new = (ops.take_along_axis(rows, i, 0) for i in (earlier, later))
+            return ops.where(beats(new, old), later, earlier)
+
+        rows = ops.moveaxis(input, dim, 0)
+        positions = ops.broadcast_to(along(ops.arange(len(rows)), 0, rows.ndim), rows.shape)
+        return _picked(name, input, ops.moveaxis(accumulate(positions, 0, better), 0, dim), dim)
+
+    return running
+
+
+lowers("cummax")(_running_extreme("cummax", ops.greater_equal))
+lowers("cummin")(_running_extreme("cummin", ops.less_equal))

@@ -67,13 +67,13 @@ def lower_binary(functions: Mapping[str, Callable[[Any, Any], Any]]) -> None:
 
 def cast(x: Any, dtype: Any) -> Tensor:
     """`x` in a torch dtype, or as it is for None. Wide types narrow; narrow ones are refused."""
-    x = ops.asarray(x)
+    values = ops.asarray(x)
     if dtype is None:
-        return x
+        return values
     dtype = {float: torch.float64, int: torch.int64, bool: torch.bool}.get(dtype, dtype)
     is_exact = dtype in (torch.float32, torch.float64, torch.int32, torch.int64, torch.bool)
-    refuse_unless(is_exact or x.dtype == BOOL, f"to {dtype} (Fedlane computes in 32 bits)")
-    return ops.astype(x, graph_dtype(dtype))
+    refuse_unless(is_exact or values.dtype == BOOL, f"to {dtype} (Fedlane computes in 32 bits)")
+    return ops.astype(values, graph_dtype(dtype))
 
 
 def sizes_of(arguments: Sequence[Any], keyword: Any = None) -> Shape:
