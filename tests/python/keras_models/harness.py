@@ -78,7 +78,9 @@ def assert_close(ours, theirs, name="", tolerance=1e-4):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
-def assert_trains_as_keras(model, batches, loss="mse", rate=RATE, fit=None, **options):
+def assert_trains_as_keras(
+    model, batches, loss="mse", rate=RATE, fit=None, compare_steps=True, **options
+):
     """Trains `model` itself last, and returns Fedlane's metrics."""
     wrapped = from_keras_model(model, loss, **options, **(fit or {}))
     x = batches[0][0]
@@ -98,7 +100,7 @@ def assert_trains_as_keras(model, batches, loss="mse", rate=RATE, fit=None, **op
         np.concatenate([w.ravel() for w in group])
         for group in (weights.trainable, numpy(model.trainable_weights), wrapped.initial_weights[0])
     )
-    assert np.abs(ours - theirs).max() < 5e-3 * np.abs(theirs - start).max()
+    assert not compare_steps or np.abs(ours - theirs).max() < 5e-3 * np.abs(theirs - start).max()
     return metrics
 
 

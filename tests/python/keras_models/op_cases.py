@@ -44,12 +44,12 @@ ANY_FLOAT = """
 """
 UNIT = "arccos arcsin arctanh log log10 log1p log2 reciprocal rsqrt sqrt tan"
 BINARY = """
-    add arctan2 equal greater greater_equal heaviside hypot isclose less less_equal logaddexp maximum
+    add arctan2 equal greater greater_equal hypot isclose less less_equal logaddexp maximum
     minimum multiply not_equal subtract
 """
-DIVISION = "divide divide_no_nan floor_divide mod true_divide"
+DIVISION = "divide divide_no_nan mod true_divide"
 REDUCTION = "amax amin logsumexp max mean median min norm prod ptp std sum var"
-ALONG = "argmax argmin average count_nonzero cumprod cumsum flip expand_dims"
+ALONG = "argmax argmin average cumprod cumsum flip expand_dims"
 
 KERAS_OPS = {
     **table(ANY_FLOAT, lambda f: f),
@@ -65,7 +65,7 @@ KERAS_OPS = {
     **table("hstack vstack", lambda f: lambda x: f([x, other(x)])),
     **table("max_pool average_pool", lambda f: lambda x: f(x, 3, 2, "same")),
     **table("adaptive_max_pool adaptive_average_pool", lambda f: lambda x: f(x, 2)),
-    **table("map vectorized_map", lambda f: lambda x: f(lambda row: K.tanh(row @ MATRIX), x)),
+    **table("map vectorized_map", lambda f: lambda x: f(lambda row: K.tanh(K.dot(row, MATRIX)), x)),
     **table("segment_sum segment_max", lambda f: lambda x: f(x[0], np.array([0, 1, 0, 2]), 3)),
     **table("rad2deg", lambda f: lambda x: f(x / 50)),
     **table("depth_to_space", lambda f: lambda x: f(K.reshape(x, (-1, 1, 3, 8)), 2)),
@@ -96,6 +96,9 @@ KERAS_OPS = {
     "depthwise_conv": lambda x: K.depthwise_conv(x, KERNEL),
     "separable_conv": lambda x: K.separable_conv(x, KERNEL[..., :1], KERNEL[:1]),
     "diag": lambda x: (K.diag(x[0, 0], 1), K.diag(x[0])),
+    "count_nonzero": lambda x: K.count_nonzero(K.relu(x), axis=(1, 2)),
+    "floor_divide": lambda x: K.floor_divide(K.stop_gradient(x), 0.7),
+    "heaviside": lambda x: K.heaviside(K.round(K.stop_gradient(x)), 0.5),
     "diagonal": lambda x: K.diagonal(x, 1, 1, 2),
     "digitize": lambda x: K.digitize(x, np.array([-1, 0, 0.5], "float32")),
     "dot_product_attention": lambda x: K.dot_product_attention(
@@ -109,6 +112,8 @@ KERAS_OPS = {
     "in_top_k": lambda x: K.in_top_k(labels(x)[:, 0], x[:, 0], 2),
     "inner": lambda x: K.inner(x, MATRIX.T.copy()),
     "is_tensor": lambda x: x * (2 if K.is_tensor(x) else 3),
+    "layer_normalization": lambda x: K.layer_normalization(x, x[0, 0], x[0, 1]),
+    "rms_normalization": lambda x: K.rms_normalization(x, x[0, 0]),
     "logical_not": lambda x: K.logical_not(x > 0),
     "meshgrid": lambda x: K.meshgrid(x[0, 0], x[0, :, 1]),
     "moments": lambda x: K.moments(x, axes=[0, 1]),

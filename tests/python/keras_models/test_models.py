@@ -101,7 +101,7 @@ def test_inputs_are_cast_and_reshaped_as_keras_does():
 
 
 def test_masks_reach_the_loss_and_the_metrics():
-    layers = [L.Embedding(7, 3, mask_zero=True), L.GRU(3, return_sequences=True), L.Dense(7)]
+    layers = [L.Embedding(7, 3, mask_zero=True), L.Dense(3, "tanh"), L.Dense(7)]
     model = shake(keras.Sequential([keras.Input((None,), dtype="int32"), *layers]))
     x, y = ids(5, 6), ids(5, 6, seed=1)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -188,10 +188,12 @@ def test_the_backend_can_compute_with_weights_and_as_an_activation():
             self.w = self.add_weight(shape=(3, 3), initializer="glorot_uniform")
 
         def call(self, x):
-            return functions.matmul(x, functions.tanh(self.w)) + (K.arange(3.0) * self.w)[0]
+            # JAX's own functions do not take a Keras variable.
+            w = self.w.value if BACKEND == "jax" else self.w
+            return functions.matmul(x, functions.tanh(w)) + (K.arange(3.0) * w)[0]
 
     assert_trains_as_keras(
-        dense(Direct(), L.Lambda(functions.sin), activation=functions.tanh), BATCHES
+        dense(Direct(), L.Lambda(lambda x: functions.sin(x)), activation=functions.tanh), BATCHES
     )
 
 

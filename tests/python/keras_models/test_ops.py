@@ -29,7 +29,7 @@ class Applying(keras.Model):
 
 
 def uneven_loss(y_true, y_pred):
-    return keras.ops.mean(y_pred * floats(y_pred.shape[0]))
+    return keras.ops.mean(keras.ops.multiply(y_pred, floats(y_pred.shape[0])))
 
 
 def assert_agrees(function):

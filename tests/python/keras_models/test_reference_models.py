@@ -121,6 +121,12 @@ def test_resnet_18(norm):
 @pytest.mark.large
 def test_mobilenet_v2():
     model = keras.applications.MobileNetV2((64, 64, 3), weights=None, classes=10)
-    # Untrained, it has gradients in the hundreds, in which float32 rounding alone is visible.
     batch = floats(8, 64, 64, 3), np.arange(8, dtype="int32")
-    assert_trains_as_keras(model, [batch], SPARSE, rate=1e-4)
+    # Rounding puts a few of its millions of activations on the other side of a ReLU's kink, which
+    # shows in the gradients. So they are compared closely with a smooth activation in its place.
+    smooth = keras.models.clone_model(
+        model,
+        clone_function=lambda layer: L.Activation("silu") if isinstance(layer, L.ReLU) else layer,
+    )
+    assert fl.learning.models.check(from_keras_model(smooth, SPARSE), batch).ok
+    assert_trains_as_keras(model, [batch], SPARSE, rate=1e-4, compare_steps=False)

@@ -72,10 +72,18 @@ def _backend_functions() -> Iterator[Patch]:
             if is_own and not inspect.isclass(real) and name[0] != "_" and name not in rules.AS_IS:
                 rule = rules.find(group, name)
                 replacements[id(real)] = Routed(rules.public_name(group, name), real, rule)
-    for module in (sys.modules["keras.src.backend"], *modules.values()):
-        for name, value in vars(module).items():
-            if id(value) in replacements:
-                yield module, name, replacements[id(value)]
+    # The operations of a functional model may hold a backend function as a class attribute.
+    operations = _subclasses(backend().keras.Operation)
+    for owner in (sys.modules["keras.src.backend"], *modules.values(), *operations):
+        for name, value in vars(owner).items():
+            function = value.__func__ if isinstance(value, staticmethod) else value
+            if id(function) in replacements:
+                yield owner, name, replacements[id(function)]
+
+
+def _subclasses(kind: type) -> set[type]:
+    own = [sub for sub in kind.__subclasses__() if sub.__module__.startswith("keras.")]
+    return {kind}.union(*map(_subclasses, own))
 
 
 def _variables() -> Iterator[Patch]:

@@ -126,7 +126,8 @@ def stand_in(real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return own.keras.ops.convert_to_tensor(array)
 
     def zeros(leaf: Any) -> Any:
-        if not isinstance(leaf, (*own.tensor_types, np.ndarray)):
+        is_array = isinstance(leaf, (*own.tensor_types, np.ndarray))
+        if not is_array:
             return leaf
         name = own.keras.backend.standardize_dtype(leaf.dtype)
         dtype = "bool" if name == "bool" else "int32" if "int" in name else "float32"

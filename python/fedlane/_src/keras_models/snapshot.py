@@ -74,7 +74,8 @@ class Snapshot:
         if isinstance(value, self._setting_types) or _is_plain_object(value):
             return self._filled(copy.copy(value), value)
         if isinstance(value, list):
-            items = self._copies[id(value)] = []
+            items: list[Any] = []
+            self._copies[id(value)] = items
             items.extend(map(self.copy, value))
             return items
         if isinstance(value, dict):

@@ -23,7 +23,7 @@ _UNARY = """
     abs ceil cos cosh erf exp expm1 floor isfinite isinf isnan log log1p logical_not reciprocal
     round rsqrt sigmoid sign sin sinh sqrt square tan tanh
 """
-_BINARY = "add logical_and logical_or matmul maximum minimum outer"
+_BINARY = "add divide greater less logical_and logical_or matmul maximum minimum multiply outer"
 _RENAMED = {
     "bmm": "matmul",
     "div": "divide",
@@ -58,6 +58,13 @@ def _spread(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda x, dim=None, unbiased=True, keepdim=False: function(
         x, dim, ddof=int(unbiased), keepdims=keepdim
     )
+
+
+@RULES.rule()
+def split(x: Tensor, split_size_or_sections: Any, dim: int = 0) -> Any:
+    sizes = split_size_or_sections
+    ends = range(sizes, x.shape[dim], sizes) if isinstance(sizes, int) else np.cumsum(sizes)[:-1]
+    return tuple(ops.split(x, list(ends), dim))
 
 
 RULES.add(**{name: unary(getattr(ops, name)) for name in _UNARY.split()})
@@ -116,13 +123,6 @@ RULES.add(
     where=lambda condition, a, b: ops.where(condition, a, b),
     zeros_like=lambda x, dtype=None: ops.zeros_like(x, graph_dtype(dtype)),
 )
-
-
-@RULES.rule()
-def split(x: Tensor, split_size_or_sections: Any, dim: int = 0) -> Any:
-    sizes = split_size_or_sections
-    ends = range(sizes, x.shape[dim], sizes) if isinstance(sizes, int) else np.cumsum(sizes)[:-1]
-    return tuple(ops.split(x, list(ends), dim))
 
 
 @RULES.rule()

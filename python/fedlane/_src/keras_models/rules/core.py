@@ -178,7 +178,7 @@ def while_loop(cond: Any, body: Any, loop_vars: Any, maximum_iterations: Any = N
         if is_traced(goes_on):
             if maximum_iterations is None:
                 raise Refusal("a condition that depends on a tensor needs maximum_iterations")
-            branches = [advance, functools.partial(tuple, carried)]
+            branches: list[Any] = [advance, functools.partial(tuple, carried)]
             carried = wrap(_choose([as_tensor(goes_on, "bool")], branches))
         elif goes_on:
             carried = advance()

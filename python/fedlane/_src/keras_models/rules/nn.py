@@ -12,7 +12,8 @@ from fedlane import nn, ops
 from fedlane._src.keras_models.routing import Table
 from fedlane._src.keras_models.rules import windows
 from fedlane._src.keras_models.session import Refusal
-from fedlane._src.keras_models.values import graph_dtype
+from fedlane._src.keras_models.values import backend, graph_dtype
+from fedlane._src.ops.arguments import as_axes
 from fedlane._src.ops.primitives import floating
 from fedlane._src.tracing.tensor import Tensor
 
@@ -125,6 +126,29 @@ def batch_normalization(
 
 
 @RULES.rule()
+def layer_normalization(
+    x: Tensor, gamma: Any = None, beta: Any = None, axis: Any = -1, epsilon: float | None = None
+) -> Tensor:
+    epsilon = backend().keras.config.epsilon() if epsilon is None else epsilon
+    gamma, beta = (_over(weight, x, axis) for weight in (gamma, beta))
+    return nn.layer_norm(x, gamma, beta, axis=axis, epsilon=epsilon)
+
+
+@RULES.rule()
+def rms_normalization(
+    x: Tensor, scale: Any = None, axis: Any = -1, epsilon: float | None = None
+) -> Tensor:
+    epsilon = backend().keras.config.epsilon() if epsilon is None else epsilon
+    return nn.rms_norm(x, _over(scale, x, axis), axis=axis, epsilon=epsilon)
+
+
+def _over(weight: Any, x: Tensor, axis: Any) -> Tensor | None:
+    """`weight` with only the normalised axes. Keras may have shaped it to broadcast."""
+    sizes = [x.shape[i] for i in sorted(as_axes(axis, x.shape))]
+    return None if weight is None else ops.reshape(weight, sizes)
+
+
+@RULES.rule()
 def dot_product_attention(
     query: Any,
     key: Any,
@@ -145,8 +169,8 @@ def dot_product_attention(
     if bias is not None:
         scores = scores + bias
     if is_causal:
-        past = np.tri(*scores.shape[-2:], dtype=bool)
+        past = np.tri(*scores.shape[-2:], dtype=np.bool_)
         mask = past if mask is None else ops.logical_and(mask, past)
     if mask is not None:
         scores = ops.where(mask, scores, _MASKED_SCORE)
-    return (ops.softmax(scores) @ value).swapaxes(1, 2)
+    return ops.swapaxes(ops.softmax(scores) @ value, 1, 2)
