@@ -9,7 +9,10 @@ from typing import Any
 
 def is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance` of a framework's class. If it was never imported, nothing can be of it."""
-    kind = getattr(sys.modules.get(module), name, None)
+    # Older versions of Keras 3 have their submodules only as attributes.
+    package, _, submodule = module.partition(".")
+    found = sys.modules.get(module) or getattr(sys.modules.get(package), submodule, None)
+    kind = getattr(found, name, None)
     return isinstance(kind, type) and isinstance(value, kind)
 
 
