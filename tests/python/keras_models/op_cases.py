@@ -173,8 +173,8 @@ for mode in ("constant", "nearest", "reflect"):
 def tensorflow_calls(tf):
     legacy = tf.keras.backend
     unary = """
-        abs asinh atan ceil cos cosh erf exp expm1 floor is_finite is_inf is_nan log_sigmoid negative
-        round sigmoid sign sin sinh square tanh
+        abs asinh atan ceil cos cosh erf exp expm1 floor is_finite is_inf is_nan log_sigmoid
+        negative round sigmoid sign sin sinh square tanh
     """
     binary = """
         add atan2 equal greater greater_equal less less_equal maximum minimum multiply not_equal

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections import OrderedDict
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -367,6 +368,15 @@ def test_other_threads_and_later_calls_get_the_real_keras():
     assert keras.layers.Layer.__call__ is call
     assert keras.config.is_traceback_filtering_enabled()
     assert_close(numpy(keras.ops.softmax(X)), softmax, "", 0)
+
+
+def test_the_example_in_the_manual_learns():
+    page = (Path(__file__).parents[3] / "docs" / "keras.md").read_text()
+    keras.utils.set_random_seed(0)
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    x = names["shards"][0]
+    assert np.mean((numpy(names["keras_model"](x))[:, 0] > 0.5) == (x[:, 0] > 0)) > 0.9
 
 
 def test_data_of_the_wrong_shape_names_its_client():
