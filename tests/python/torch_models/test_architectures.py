@@ -156,34 +156,40 @@ def test_random_writes_through_views(seed):
 
 
 class BasicBlock(nn.Module):
-    def __init__(self, inputs, width, stride, norm):
+    def __init__(self, inputs, width, norm, activation):
         super().__init__()
+        stride = width // inputs
         self.conv1, self.norm1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False), norm(width)
         self.conv2, self.norm2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), norm(width)
-        self.relu, self.shortcut = nn.ReLU(inplace=True), nn.Identity()
+        self.activation, self.shortcut = activation(inplace=True), nn.Identity()
         if stride != 1:
             self.shortcut = nn.Sequential(
                 nn.Conv2d(inputs, width, 1, stride, bias=False), norm(width)
             )
 
     def forward(self, x):
-        out = self.norm2(self.conv2(self.relu(self.norm1(self.conv1(x)))))
+        out = self.norm2(self.conv2(self.activation(self.norm1(self.conv1(x)))))
         out += self.shortcut(x)
-        return self.relu(out)
+        return self.activation(out)
 
 
 @pytest.mark.large
 @pytest.mark.parametrize(
     "norm", [nn.BatchNorm2d, lambda n: nn.GroupNorm(32, n)], ids=["batch", "group"]
 )
-def test_resnet18(norm):
+@pytest.mark.parametrize(("activation", "sizes"), [(nn.ReLU, [8]), (nn.SiLU, [8, 5, 8])])
+def test_resnet18(norm, activation, sizes):
+    """Rounding can put one of a million ReLU inputs on the other side of 0, which moves weights by
+    1e-4 within two steps, between torch's own float32 and float64 too. So the reference is
+    float64, and several steps are compared with a smooth activation.
+    """
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
     module = nn.Sequential(
-        *(nn.Conv2d(3, 64, 7, 2, 3, bias=False), norm(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
-        *[BasicBlock(m, n, n // m, norm) for m, n in itertools.pairwise(widths)],
+        *(nn.Conv2d(3, 64, 7, 2, 3, bias=False), norm(64), activation(), nn.MaxPool2d(3, 2, 1)),
+        *[BasicBlock(m, n, norm, activation) for m, n in itertools.pairwise(widths)],
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 100)),
-    )
-    batches = images((3, 64, 64), 100, 8, 5)
+    ).double()
+    batches = [(x.astype(np.float64), y) for x, y in images((3, 64, 64), 100, *sizes)]
     harness.assert_round_matches(module, LOSS, batches, rate=0.01)
     harness.assert_evaluation_matches(module, LOSS, batches)
 
