@@ -102,7 +102,7 @@ for rank, shape in SPATIAL.items():
         {"strides": 2, "output_padding": 1, "padding": "same", "kernel_size": 3},
     ]
     # On a CPU, TensorFlow has no kernel for some of them.
-    lacking = [FIRST, windows[2] if rank == 3 else None] if BACKEND == "tensorflow" else []
+    lacking = [FIRST, windows[2]] if BACKEND == "tensorflow" else []
     usable = [options for options in windows if options not in lacking]
     each(f"Conv{rank}DTranspose", shape, *usable, *extra, filters=3, kernel_size=2)
     if rank < 3:

@@ -81,8 +81,8 @@ def _backend_functions() -> Iterator[Patch]:
                 yield owner, name, replacements[id(function)]
 
 
-def _subclasses(kind: type) -> set[type]:
-    own = [sub for sub in kind.__subclasses__() if sub.__module__.startswith("keras.")]
+def _subclasses(kind: Any) -> set[type]:
+    own: list[Any] = [sub for sub in kind.__subclasses__() if sub.__module__.startswith("keras.")]
     return {kind}.union(*map(_subclasses, own))
 
 
