@@ -6,12 +6,13 @@ namespace fedlane {
 
 absl::StatusOr<Buffer> Buffer::Allocate(int64_t bytes) {
   // One spare line, because emulators read the lanes that a masked load leaves out.
-  void* data = std::aligned_alloc(kAlignment, AlignUp(bytes) + kAlignment);
-  if (data == nullptr) {
+  // Another to align in: glibc's aligned_alloc cannot reuse the hole that an equal block left.
+  void* block = std::malloc(AlignUp(bytes) + (2 * kAlignment));
+  if (block == nullptr) {
     return absl::ResourceExhaustedError(absl::StrCat("cannot allocate ", bytes, " bytes"));
   }
   Buffer buffer;
-  buffer.data_.reset(static_cast<std::byte*>(data));
+  buffer.block_.reset(static_cast<std::byte*>(block));
   buffer.size_ = bytes;
   return buffer;
 }

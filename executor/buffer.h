@@ -24,14 +24,16 @@ class Buffer {
   // Fails with ResourceExhausted.
   static absl::StatusOr<Buffer> Allocate(int64_t bytes);
 
-  std::byte* data() const { return data_.get(); }
+  std::byte* data() const {
+    return block_.get() + (-reinterpret_cast<uintptr_t>(block_.get()) % kAlignment);
+  }
   int64_t size() const { return size_; }
 
  private:
   struct Free {
     void operator()(std::byte* data) const { std::free(data); }
   };
-  std::unique_ptr<std::byte, Free> data_;
+  std::unique_ptr<std::byte, Free> block_;
   int64_t size_ = 0;
 };
 
