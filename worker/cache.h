@@ -2,12 +2,14 @@
 #define FEDLANE_WORKER_CACHE_H_
 
 #include <cstdint>
-#include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <variant>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/types/span.h"
 
 namespace fedlane {
 struct CompiledRound;
@@ -35,9 +37,20 @@ class Cache {
   // Null unless `id` names a T.
   template <typename T>
   std::shared_ptr<const T> Find(int64_t id) {
-    Item item = FindItem(id);
-    auto* found = std::get_if<std::shared_ptr<const T>>(&item);
-    return found == nullptr ? nullptr : std::move(*found);
+    return std::move(FindAll<T>({id}).front());
+  }
+
+  // As Find for each of `ids`, but quicker: their cache misses overlap.
+  template <typename T>
+  std::vector<std::shared_ptr<const T>> FindAll(absl::Span<const int64_t> ids) {
+    std::vector<std::shared_ptr<const T>> found;
+    found.reserve(ids.size());
+    const std::lock_guard lock(mutex_);
+    for (const Item* item : Touch(ids)) {
+      const auto* pointer = std::get_if<std::shared_ptr<const T>>(item);
+      found.push_back(pointer == nullptr ? nullptr : *pointer);
+    }
+    return found;
   }
 
   // Replaces whatever had that id, and evicts nothing.
@@ -49,21 +62,25 @@ class Cache {
 
  private:
   struct Entry {
-    int64_t id;
     Item item;
     int64_t bytes;
+    // Times of `clock_`: its last use, and its key in `queue_`.
+    int64_t used;
+    int64_t queued;
   };
-  using Entries = std::list<Entry>;
 
-  Item FindItem(int64_t id);
+  // Marks the entries as used, and returns their items, or null for an unknown id.
+  std::vector<const Item*> Touch(absl::Span<const int64_t> ids);
   // Moves an entry to `removed`, which the caller frees after unlocking: that can take long.
-  void Remove(int64_t id, Entries& removed);
+  void Remove(int64_t id, std::vector<Item>& removed);
 
   const int64_t budget_;
   mutable std::mutex mutex_;
-  // The least recently used is first.
-  Entries entries_;
-  absl::flat_hash_map<int64_t, Entries::iterator> by_id_;
+  absl::flat_hash_map<int64_t, Entry> entries_;
+  // Ids in the order of eviction. To keep a use cheap, an entry moves back only when its turn
+  // comes.
+  std::map<int64_t, int64_t> queue_;
+  int64_t clock_ = 0;
   int64_t bytes_ = 0;
 };
 

@@ -179,11 +179,15 @@ class Exchange {
     std::vector<Wave::Table> missing;
     v1::Need need;
     int64_t incoming = 0;
-    for (const Wave::Table& table : wave.tables) {
-      FL_RETURN_IF_ERROR(CheckId(table.id));
-      if (std::shared_ptr<const Rows> rows = cache_.Find<Rows>(table.id)) {
-        tables.emplace(table.id, std::move(rows));
+    std::vector<int64_t> ids(wave.tables.size());
+    std::ranges::transform(wave.tables, ids.begin(), &Wave::Table::id);
+    std::vector<std::shared_ptr<const Rows>> cached = cache_.FindAll<Rows>(ids);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const Wave::Table& table = wave.tables[i];
+      if (cached[i]) {
+        tables.emplace(table.id, std::move(cached[i]));
       } else {
+        FL_RETURN_IF_ERROR(CheckId(table.id));
         missing.push_back(table);
         need.add_rows(table.id);
         incoming += table.bytes + Cache::kEntryBytes;

@@ -69,12 +69,14 @@ absl::Status Serve(const Flags& flags, const cpu::Cpu& cpu, const cpu::Tier& tie
   // Before any kernel runs, so that the log of a crash has it.
   Log("version ", Version(), ", tier ", tier.name, " on ", cpu.name, ", threads ", flags.threads,
       ", memory limit ", ByteSizeText(flags.memory_limit));
+  Heap::KeepFreedMemory();
   ThreadPool pool(flags.threads);
-  Resources resources{cpu, tier, pool, flags.memory_limit};
+  Resources resources{cpu, tier, pool, flags.memory_limit, /*shares_memory=*/is_child};
   FL_RETURN_IF_ERROR(TestKernels(resources));
   FL_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Listen(flags, resources));
 
-  Log("stopping on ", WaitForStop(signals, /*watch_input=*/is_child));
+  const auto every_second = [&resources] { resources.heap.Tick(); };
+  Log("stopping on ", WaitForStop(signals, /*watch_input=*/is_child, every_second));
   if (is_child) RemoveSocket(flags.child_socket);
   ExitAfter([&server] { server.reset(); });
 }

@@ -6,6 +6,7 @@
 #include "cpu_dispatch/dispatch.h"
 #include "executor/thread_pool.h"
 #include "worker/cache.h"
+#include "worker/heap.h"
 
 namespace fedlane::worker {
 
@@ -15,8 +16,11 @@ struct Resources {
   const cpu::Tier& tier;
   ThreadPool& pool;
   int64_t memory_limit;
+  // Only Python's own child knows that its callers are this user, on this machine.
+  bool shares_memory = false;
   // The other half is for a round's working memory.
   Cache cache{memory_limit / 2};
+  Heap heap;
 };
 
 }  // namespace fedlane::worker

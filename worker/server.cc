@@ -35,6 +35,7 @@ v1::Description DescribeWorker(const Resources& resources) {
   for (const std::string& op : OpNames()) description.add_ops(op);
   for (const std::string& part : PartNames()) description.add_parts(part);
   description.set_memory_limit(resources.memory_limit);
+  description.set_shares_memory(resources.shares_memory);
   return description;
 }
 
@@ -54,13 +55,15 @@ class Service final : public v1::Worker::Service {
   grpc::Status Run(grpc::ServerContext* context,
                    grpc::ServerReaderWriter<v1::Reply, v1::Request>* call) override {
     Stream stream([call](v1::Request& request) { return call->Read(&request); },
-                  [call](const v1::Reply& reply) { return call->Write(reply); });
+                  [call](const v1::Reply& reply) { return call->Write(reply); },
+                  resources_.shares_memory);
     while (true) {
-      const absl::StatusOr<const v1::Request*> request = stream.Receive(v1::Request::kStart);
+      const absl::StatusOr<const v1::Request*> request = stream.ReceiveStart();
       if (!request.ok()) {
         if (!absl::IsCancelled(request.status())) stream.SendFailure(request.status(), {});
         break;
       }
+      const Heap::Use use(resources_.heap);
       const CancellationWatcher::Watch watch(watcher_,
                                              [context] { return context->IsCancelled(); });
       if (!ServeRound((*request)->start(), stream, resources_, watch.flag())) break;
@@ -70,6 +73,7 @@ class Service final : public v1::Worker::Service {
 
   grpc::Status Release(grpc::ServerContext* /*context*/, const v1::ReleaseRequest* request,
                        v1::ReleaseReply* /*reply*/) override {
+    const Heap::Use use(resources_.heap);
     for (const int64_t id : request->ids()) resources_.cache.Erase(id);
     return grpc::Status::OK;
   }

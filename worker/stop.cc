@@ -16,6 +16,8 @@ namespace fedlane::worker {
 absl::StatusOr<int> CatchStopSignals() {
   // Whoever read the log may be gone, and the worker must still clean up.
   std::signal(SIGPIPE, SIG_IGN);
+  // A limit on the size of files applies to shared memory too, which the worker can do without.
+  std::signal(SIGXFSZ, SIG_IGN);
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
@@ -32,10 +34,12 @@ void ResumeWhenInputEnds() {
   fcntl(STDIN_FILENO, F_SETFL, fcntl(STDIN_FILENO, F_GETFL) | O_ASYNC);
 }
 
-std::string WaitForStop(int signals, bool watch_input) {
+std::string WaitForStop(int signals, bool watch_input, const std::function<void()>& every_second) {
   pollfd events[] = {{.fd = signals, .events = POLLIN}, {.fd = STDIN_FILENO, .events = POLLIN}};
   while (true) {
-    if (poll(events, watch_input ? 2 : 1, -1) < 0) continue;
+    const int ready = poll(events, watch_input ? 2 : 1, /*timeout=*/1000);
+    if (ready == 0) every_second();
+    if (ready <= 0) continue;
     signalfd_siginfo caught;
     if (events[0].revents != 0 && read(signals, &caught, sizeof(caught)) > 0) {
       return caught.ssi_signo == SIGTERM ? "SIGTERM" : "SIGINT";

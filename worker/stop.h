@@ -18,7 +18,7 @@ void ResumeWhenInputEnds();
 
 // Blocks until one of those signals or, with `watch_input`, the end of standard input: a pipe whose
 // other end closes however the parent dies. Returns which it was.
-std::string WaitForStop(int signals, bool watch_input);
+std::string WaitForStop(int signals, bool watch_input, const std::function<void()>& every_second);
 
 // Ends the process with status 0 when `wind_down` returns, or after a second. A worker holds
 // nothing that must be saved, so an op that is slow to notice cancellation is not waited for.

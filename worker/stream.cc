@@ -12,6 +12,8 @@ namespace fedlane::worker {
 namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;
+// Smaller results are as quick inside their message.
+constexpr int64_t kMinSharedBytes = 16 << 10;
 
 std::string KindName(v1::Request::KindCase kind) {
   if (kind == v1::Request::KIND_NOT_SET) return "chunk";
@@ -49,9 +51,41 @@ v1::Failure::Cause CauseOf(absl::StatusCode code) {
   }
 }
 
+int64_t ResultBytes(const RoundResult& result) {
+  int64_t bytes = 0;
+  for (const NamedTensor& output : result.outputs) bytes += output.tensor.type().bytes();
+  for (const Tally& tally : result.tallies)
+    bytes += std::ssize(tally.values) * int64_t{sizeof(double)};
+  return bytes;
+}
+
 }  // namespace
 
-Stream::Stream(Reader read, Writer write) : read_(std::move(read)), write_(std::move(write)) {}
+Stream::Stream(Reader read, Writer write, bool shares_memory)
+    : read_(std::move(read)), write_(std::move(write)), shares_memory_(shares_memory) {}
+
+absl::StatusOr<const v1::Request*> Stream::ReceiveStart() {
+  FL_RETURN_IF_ERROR(Read());
+  while (request_.has_share()) {
+    FL_RETURN_IF_ERROR(AnswerShare());
+    FL_RETURN_IF_ERROR(Read());
+  }
+  FL_RETURN_IF_ERROR(CheckKind(request_, v1::Request::kStart));
+  return &request_;
+}
+
+absl::Status Stream::AnswerShare() {
+  FL_REQUIRE(shares_memory_, "only a worker that Python started shares memory");
+  FL_RETURN_IF_ERROR(CheckNoBytesLeft());
+  if (request_.share().mapped()) {
+    FL_REQUIRE(region_ != nullptr, "the worker has offered no region to map");
+    caller_has_region_ = true;
+    return absl::OkStatus();
+  }
+  if (region_ == nullptr) region_ = Region::Create();
+  *reply_.mutable_region() = region_ ? region_->Describe() : v1::Region();
+  return Flush();
+}
 
 absl::StatusOr<const v1::Request*> Stream::Receive(v1::Request::KindCase kind) {
   FL_RETURN_IF_ERROR(CheckNoBytesLeft());
@@ -103,6 +137,7 @@ absl::Status Stream::SendResult(const RoundResult& result) {
     time.set_seconds(entry.seconds);
   }
 
+  result_is_shared_ = caller_has_region_ && ResultBytes(result) >= kMinSharedBytes;
   for (const NamedTensor& output : result.outputs) FL_RETURN_IF_ERROR(AppendTensor(output.tensor));
   for (const Tally& tally : result.tallies) {
     FL_RETURN_IF_ERROR(AppendBytes(tally.values.data(), tally.values.size() * sizeof(double)));
@@ -116,26 +151,52 @@ void Stream::SendFailure(const absl::Status& error, std::optional<int64_t> clien
   failure.set_cause(CauseOf(error.code()));
   failure.set_message(std::string(error.message()));
   if (client) failure.set_client(*client);
-  absl::Status open = Flush();
-  while (open.ok()) open = Read();
+  bool open = Flush().ok();
+  while (open) open = read_(request_);
 }
 
 absl::Status Stream::Read() {
   unread_ = {};
+  if (caller_waits_) {
+    reply_.mutable_taken();
+    FL_RETURN_IF_ERROR(Flush());
+  }
   if (!read_(request_)) {
     return absl::CancelledError("the stream ended, or held something that is not a Request");
   }
-  unread_ = request_.chunk();
+  const uint64_t shared = request_.shared_bytes();
+  if (shared == 0) {
+    unread_ = request_.chunk();
+    return absl::OkStatus();
+  }
+  const size_t capacity = caller_has_region_ ? Region::kBytes : 0;
+  FL_REQUIRE(shared <= capacity, "a chunk of ", shared, " bytes cannot lie in a shared region of ",
+             capacity);
+  FL_REQUIRE(request_.chunk().empty(), "a message has both a chunk and a shared one");
+  unread_ = {region_->data(), shared};
+  caller_waits_ = true;
   return absl::OkStatus();
+}
+
+size_t Stream::Fill(std::string_view bytes) {
+  if (!result_is_shared_) {
+    bytes = bytes.substr(0, kChunkBytes - reply_.chunk().size());
+    reply_.mutable_chunk()->append(bytes);
+    return bytes.size();
+  }
+  const size_t used = reply_.shared_bytes();
+  const size_t size = bytes.copy(region_->data() + used, Region::kBytes - used);
+  reply_.set_shared_bytes(used + size);
+  return size;
 }
 
 absl::Status Stream::AppendBytes(const void* data, size_t size) {
   std::string_view rest(static_cast<const char*>(data), size);
+  rest.remove_prefix(Fill(rest));
   while (!rest.empty()) {
-    if (reply_.chunk().size() == kChunkBytes) FL_RETURN_IF_ERROR(Flush());
-    const std::string_view piece = rest.substr(0, kChunkBytes - reply_.chunk().size());
-    reply_.mutable_chunk()->append(piece);
-    rest.remove_prefix(piece.size());
+    FL_RETURN_IF_ERROR(Flush());
+    if (result_is_shared_) FL_RETURN_IF_ERROR(Receive(v1::Request::kTaken).status());
+    rest.remove_prefix(Fill(rest));
   }
   return absl::OkStatus();
 }
@@ -149,6 +210,7 @@ absl::Status Stream::AppendTensor(const Tensor& tensor) {
 
 absl::Status Stream::Flush() {
   const bool written = write_(reply_);
+  caller_waits_ = false;
   reply_.Clear();
   return written ? absl::OkStatus() : absl::CancelledError("the stream ended");
 }

@@ -1,5 +1,7 @@
 #include "worker/waves.h"
 
+#include <algorithm>
+
 #include "absl/container/flat_hash_set.h"
 #include "worker/cache.h"
 
@@ -16,6 +18,11 @@ int64_t RowBytes(const ClientPlan& client) {
 Wave NextWave(absl::Span<const ClientPlan> clients, int64_t budget) {
   Wave wave;
   absl::flat_hash_set<int64_t> seen;
+  // Most clients have one table, and most cohorts are one wave.
+  const size_t expected =
+      std::min<size_t>(clients.size(), std::max<int64_t>(budget, 0) / Cache::kEntryBytes);
+  seen.reserve(expected);
+  wave.tables.reserve(expected);
   int64_t bytes = 0;
   size_t count = 0;
   for (const ClientPlan& client : clients) {

@@ -24,6 +24,21 @@ TEST(CacheTest, EvictsTheLeastRecentlyUsed) {
   EXPECT_EQ(cache.bytes(), 2 * kCost);
 }
 
+TEST(CacheTest, FindAllCountsAsAUseOfEachInOrder) {
+  Cache cache(4 * kCost);
+  InsertRows(cache, {1, 2, 3, 4});
+  const auto present = [&](absl::Span<const int64_t> ids) {
+    std::vector<bool> found;
+    for (const auto& rows : cache.FindAll<Rows>(ids)) found.push_back(rows != nullptr);
+    return found;
+  };
+  EXPECT_EQ(present({4, 9, 2, 1}), (std::vector{true, false, true, true}));
+  cache.MakeRoom(2 * kCost);
+  EXPECT_EQ(present({1, 2, 3, 4}), (std::vector{true, true, false, false}));
+  cache.MakeRoom(3 * kCost);
+  EXPECT_EQ(present({1, 2}), (std::vector{false, true}));
+}
+
 TEST(CacheTest, KeepsWhatIsPinnedUntilItIsLetGo) {
   Cache cache(kCost);
   InsertRows(cache, {1});

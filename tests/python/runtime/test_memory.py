@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -120,3 +122,30 @@ def test_thousands_of_tables_in_one_round():
     process = experiment.build_process()
     metrics = process.next(process.initialize(), clients).metrics
     assert metrics["client_work"]["train"]["num_examples"] == 5000
+
+
+def resident_bytes(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def test_rounds_reuse_the_pages_of_earlier_ones(backend):
+    def page_faults():
+        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[7])
+
+    pid, x = backend.workers[0].pid, np.ones(5 * MIB, np.float32)
+    counts = []
+    for _ in range(10):
+        before = page_faults()
+        evaluate(lambda x: (x + 1, x * 2), x)
+        counts.append(page_faults() - before)
+    assert np.median(counts) < counts[0] / 10
+
+
+def test_an_idle_worker_gives_freed_memory_back(backend):
+    process, clients = experiment.build_process(), experiment.make_clients([100_000] * 30, 10_000)
+    state, pid = process.initialize(), backend.workers[0].pid
+    before = resident_bytes(pid)
+    process.next(state, clients)
+    assert resident_bytes(pid) > before + 220 * MIB
+    del clients
+    wait_until(lambda: resident_bytes(pid) < before + 100 * MIB, 20)

@@ -201,10 +201,15 @@ def _batched_twice_message(node: Node) -> str:
 def _collect_batch_types(
     packed: Sequence[PackedClient], describe: Callable[[int], str]
 ) -> dict[BatchType, int]:
-    # Backwards, so that the first position of each tuple of types is the one that stays.
-    firsts = {id(packed[i].batch_types): i for i in range(len(packed) - 1, -1, -1)}
+    firsts: dict[int, int] = {}
+    previous = None
+    for position, client in enumerate(packed):
+        # Neighbours mostly share one tuple, and this test is far cheaper than the look-up.
+        if client.batch_types is not previous:
+            previous = client.batch_types
+            firsts.setdefault(id(previous), position)
     found: dict[tuple[TensorType, ...], tuple[BatchType, int]] = {}
-    for position in sorted(firsts.values()):
+    for position in firsts.values():
         for batch_type in packed[position].batch_types:
             found.setdefault(batch_type.types, (batch_type, position))
             first, first_position = next(iter(found.values()))

@@ -65,6 +65,7 @@ class Connection:
         try:
             self.description = self._shake_hands()
             compatibility.check_protocol(self.description, address)
+            self.shares_memory = process is not None and self.description.shares_memory
             # One is always kept open, since its end is how an idle connection learns of a loss.
             self._idle = [RunStream(self._run)]
         except BaseException:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from fedlane._native import fedlane_pb2 as pb
 from fedlane._src import wire
 from fedlane._src.runtime import compatibility
+from fedlane._src.runtime.carrier import Carrier
 from fedlane._src.runtime.framing import bytes_of
 from fedlane._src.runtime.job import Cached, Job, JobResult
 from fedlane._src.runtime.lost import WorkerLostError
@@ -37,24 +39,24 @@ def run_round(connection: Connection, job: Job) -> JobResult:
 class _Exchange:
     def __init__(self, connection: Connection, stream: RunStream, job: Job) -> None:
         self._connection = connection
-        self._stream = stream
         self._job = job
-        # What is left of the last reply's chunk.
-        self._unread = memoryview(b"")
+        explain = functools.partial(_explain, job, connection.address)
+        self._carrier = Carrier(connection, stream, explain)
 
     def run(self) -> JobResult:
         self._send_start()
-        while (reply := self._receive()).HasField("need"):
+        while (reply := self._carrier.receive()).HasField("need"):
             self._send_graphs(reply.need)
             self._send_rows(reply.need.rows)
         if not reply.HasField("result"):
             raise WorkerLostError("sent a reply out of turn")
+        result = reply.result
         return JobResult(
-            outputs=self._receive_tensors(reply.result.outputs),
-            tallies=self._receive_tensors(reply.result.tallies),
-            empty_clients=tuple(reply.result.empty_clients),
-            non_finite_clients=tuple(reply.result.non_finite_clients),
-            profile=reply.result.profile,
+            outputs=self._receive_tensors(result.outputs),
+            tallies=self._receive_tensors(result.tallies),
+            empty_clients=tuple(result.empty_clients),
+            non_finite_clients=tuple(result.non_finite_clients),
+            profile=result.profile,
         )
 
     def _send_start(self) -> None:
@@ -69,7 +71,7 @@ class _Exchange:
         start.profile = job.profile
         start.cohort_words = len(words) // _WORD_BYTES
         start.inputs.extend([_announce(name, a.dtype, a.shape) for name, a in job.inputs.items()])
-        self._stream.send(request, [memoryview(words), *map(bytes_of, job.inputs.values())])
+        self._carrier.send(request, [memoryview(words), *map(bytes_of, job.inputs.values())])
 
     def _send_graphs(self, need: pb.Need) -> None:
         items: list[Cached[Any]] = [self._job.program] if need.program else []
@@ -84,7 +86,7 @@ class _Exchange:
             _check_size(item.content)
             connection.releaser.watch(item)
             kind = "program" if item is self._job.program else "step"
-            self._stream.send(pb.Request(**{kind: item.content}))
+            self._carrier.send(pb.Request(**{kind: item.content}))
 
     def _send_rows(self, ids: Sequence[int]) -> None:
         for first in range(0, len(ids), _TABLES_PER_MESSAGE):
@@ -95,47 +97,35 @@ class _Exchange:
                 types = [_encode_type(field.dtype, field.shape) for field in table.content]
                 request.rows.tables.add(fields=types)
                 payload += map(bytes_of, table.content)
-            self._stream.send(request, payload)
+            self._carrier.send(request, payload)
 
     @functools.cached_property
     def _tables(self) -> Mapping[int, Cached[Sequence[Array]]]:
         return self._job.cohort.tables() if self._job.cohort else {}
 
-    def _receive(self) -> pb.Reply:
-        reply, self._unread = self._connection.receive(self._stream)
-        if reply.HasField("failure"):
-            raise self._error(reply.failure)
-        return reply
-
     def _receive_tensors(self, announced: Iterable[pb.NamedTensor]) -> dict[str, Array]:
         tensors = {}
         for tensor in announced:
-            dtype, shape = wire.decode_type(tensor.type)
-            tensors[tensor.name] = array = np.empty(shape, dtype)
-            rest = bytes_of(array)
-            while rest:
-                if not self._unread:
-                    self._receive()
-                size = min(len(rest), len(self._unread))
-                rest[:size] = self._unread[:size]
-                rest, self._unread = rest[size:], self._unread[size:]
+            name, dtype, shape, size = _read_announcement(tensor.SerializeToString())
+            tensors[name] = self._carrier.receive_array(dtype, shape, size)
         return tensors
 
-    def _error(self, failure: pb.Failure) -> FedlaneError:
-        message = failure.message
-        if failure.HasField("client") and self._job.cohort:
-            message = f"{self._job.cohort.describe_client(failure.client)}: {message}"
-        if failure.cause == pb.Failure.MODEL:
-            return ModelError(message)
-        if failure.cause == pb.Failure.DATA:
-            return DataError(message)
-        worker = f"the worker at {self._connection.address}"
-        if failure.cause == pb.Failure.MEMORY:
-            return WorkerError(
-                f"{message}. Give {worker} more memory with --memory-limit, or use a smaller "
-                f"model, batch or client."
-            )
-        return WorkerError(f"{message} (in {worker})")
+
+def _explain(job: Job, address: str, failure: pb.Failure) -> FedlaneError:
+    message = failure.message
+    if failure.HasField("client") and job.cohort:
+        message = f"{job.cohort.describe_client(failure.client)}: {message}"
+    if failure.cause == pb.Failure.MODEL:
+        return ModelError(message)
+    if failure.cause == pb.Failure.DATA:
+        return DataError(message)
+    worker = f"the worker at {address}"
+    if failure.cause == pb.Failure.MEMORY:
+        return WorkerError(
+            f"{message}. Give {worker} more memory with --memory-limit, or use a smaller "
+            f"model, batch or client."
+        )
+    return WorkerError(f"{message} (in {worker})")
 
 
 # Rounds repeat their types, and building the messages would be much of a small round's cost.
@@ -145,6 +135,14 @@ _encode_type = functools.lru_cache(maxsize=4096)(wire.encode_type)
 @functools.lru_cache(maxsize=4096)
 def _announce(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> pb.NamedTensor:
     return pb.NamedTensor(name=name, type=wire.encode_type(dtype, shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def _read_announcement(message: bytes) -> tuple[str, np.dtype[Any], tuple[int, ...], int]:
+    """A tensor's name, dtype, shape and size in bytes."""
+    tensor = pb.NamedTensor.FromString(message)
+    dtype, shape = wire.decode_type(tensor.type)
+    return tensor.name, dtype, shape, dtype.itemsize * math.prod(shape)
 
 
 def _select(items: Mapping[int, T], ids: Iterable[int]) -> list[T]:

@@ -25,15 +25,22 @@ def bytes_of(array: Array) -> memoryview:
 def encode_requests(request: pb.Request, payload: Iterable[memoryview]) -> Iterator[bytes]:
     """Serialises `request` with the first chunk of `payload`, then the other chunks."""
     header = request.SerializeToString()
+    for pieces in cut(payload, CHUNK_BYTES):
+        yield b"".join([header, _CHUNK_TAG, _varint(sum(map(len, pieces))), *pieces])
+        header = b""
+
+
+def cut(payload: Iterable[memoryview], size: int) -> Iterator[list[memoryview]]:
+    """The pieces of each chunk of `size` bytes. The last may be short, or the only one empty."""
     pieces: list[memoryview] = []
-    room = CHUNK_BYTES
+    room = size
     for rest in payload:
         while len(rest) > room:
-            yield _join(header, [*pieces, rest[:room]], CHUNK_BYTES)
-            header, pieces, rest, room = b"", [], rest[room:], CHUNK_BYTES
+            yield [*pieces, rest[:room]]
+            pieces, rest, room = [], rest[room:], size
         pieces.append(rest)
         room -= len(rest)
-    yield _join(header, pieces, CHUNK_BYTES - room)
+    yield pieces
 
 
 def decode_reply(data: bytes) -> tuple[pb.Reply, memoryview]:
@@ -45,10 +52,6 @@ def decode_reply(data: bytes) -> tuple[pb.Reply, memoryview]:
         end = start + size
     reply = pb.Reply.FromString(data[end:])
     return reply, memoryview(reply.chunk) or view[start:end]
-
-
-def _join(header: bytes, pieces: list[memoryview], size: int) -> bytes:
-    return b"".join([header, _CHUNK_TAG, _varint(size), *pieces])
 
 
 def _varint(number: int) -> bytes:

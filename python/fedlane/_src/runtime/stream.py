@@ -26,6 +26,9 @@ class RunStream:
         self.messages_sent = 0
         # Why the call ended, once it has.
         self.end: str | None = None
+        # Until its first round, which sets `region` if the worker shares memory.
+        self.is_new = True
+        self.region: memoryview | None = None
         self._outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         self._inbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._call = run(self._requests())
@@ -51,6 +54,7 @@ class RunStream:
     def cancel(self) -> None:
         """Stops the round in the worker, if there is one."""
         self._call.cancel()
+        self.region = None
 
     def _requests(self) -> Iterator[bytes]:
         while (messages := self._outbox.get()) is not None:

@@ -1,0 +1,24 @@
+#include "worker/heap.h"
+
+#include <malloc.h>
+
+namespace fedlane::worker {
+
+void Heap::KeepFreedMemory() {
+#ifdef __GLIBC__
+  // glibc grows a thread's arena in heaps of 64 MiB. It serves blocks of up to half of that from
+  // them, and unmaps an empty one unless it is asked for that much padding.
+  constexpr int kHeapBytes = 64 << 20;
+  mallopt(M_MMAP_THRESHOLD, kHeapBytes / 2);  // NOLINT(concurrency-mt-unsafe)
+  mallopt(M_TOP_PAD, kHeapBytes);             // NOLINT(concurrency-mt-unsafe)
+#endif
+}
+
+void Heap::Tick() {
+  if (users_ > 0 || quiet_ticks_ >= kTicksToTrim || ++quiet_ticks_ < kTicksToTrim) return;
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+}  // namespace fedlane::worker
