@@ -88,6 +88,10 @@ enum class MapOp {
   kPower,
   kAtan2,
   kMultiplyAdd,  // a * b + c, rounded once.
+  // Common runs of the ops above, with the same bits.
+  kMoveTowards,    // kMultiplyAdd of a, b - c and c.
+  kDivideByRoot,   // a / (sqrt(b) + c)
+  kKeepWhereLess,  // a < b ? c : 0
   // float32 -> bool
   kIsFinite,
   kEqual,
@@ -163,6 +167,8 @@ using FromPlanesKernel = void (*)(const Windows& tiles, const float* planes, int
 
 struct Kernels {
   int64_t matmul_scratch_bytes;
+  // A product is fastest on a contiguous b of this many columns. It divides 48.
+  int64_t matmul_panel_columns;
   void (*matmul)(const Matmul& product);
   void (*indexed_matmul)(const IndexedMatmul& product);
 
@@ -194,8 +200,8 @@ struct Kernels {
 
   // patches[p, t, c] = the tap.
   void (*copy_patches)(const Windows& windows, const float* image, float* patches);
-  // Its adjoint. For each run of taps that are neighbours in the image, it adds in ascending
-  // windows.
+  // Its adjoint. For each run of taps that are neighbours in the image, it adds windows 0, 8, 16
+  // and so on, then 1, 9, 17 and so on.
   void (*add_patches)(const Windows& windows, const float* patches, float* image);
 
   ToPlanesKernel to_planes[static_cast<int>(TileForm::kCount)];

@@ -18,6 +18,8 @@ namespace fedlane {
 enum class DType { kFloat32, kInt32, kBool };
 inline constexpr int64_t kElementBytes = 4;
 
+inline constexpr int64_t kLineElements = kAlignment / kElementBytes;
+
 inline constexpr int kMaxRank = 12;
 // Every position in a tensor fits an int32.
 inline constexpr int64_t kMaxElements = (int64_t{1} << 31) - 1;

@@ -17,6 +17,7 @@ consteval Kernels MakeTable(std::integer_sequence<int, kMaps...> /*maps*/,
                             std::integer_sequence<int, kForms...> /*forms*/) {
   return {
       .matmul_scratch_bytes = kMatmulScratchBytes,
+      .matmul_panel_columns = Larger(3 * kLanes, 12),
       .matmul = MultiplyMatrices,
       .indexed_matmul = MultiplyIndexed,
       .map = {Map<static_cast<MapOp>(kMaps)>...},

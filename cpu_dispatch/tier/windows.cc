@@ -33,18 +33,32 @@ HWY_INLINE void WithTerms(const Windows& windows, TapFactors factors, Loop loop)
 
 // Calls visit(offset in the image, offset in the patches, lanes). Taps that are neighbours in the
 // image move together, which matters where the channels are few.
-template <class Visit>
+template <int kWindowStep, class Visit>
 HWY_INLINE void ForEachPatchVector(const Windows& windows, Visit visit) {
   const int64_t patch = windows.tap_count * windows.channels;
   for (int64_t tap = 0, end = 1; tap < windows.tap_count; tap = end++) {
     while (end < windows.tap_count && windows.taps[end] == windows.taps[end - 1] + windows.channels)
       ++end;
-    for (int64_t p = 0; p < windows.count; ++p) {
-      const int64_t from = windows.corners[p] + windows.taps[tap];
-      const int64_t to = p * patch + tap * windows.channels;
-      ForEachVector((end - tap) * windows.channels,
-                    [&](int64_t i, int64_t lanes)
-                        FEDLANE_INLINE_LAMBDA { visit(from + i, to + i, lanes); });
+    const int64_t length = (end - tap) * windows.channels, offset = windows.taps[tap];
+    for (int64_t first = 0; first < kWindowStep; ++first) {
+      for (int64_t p = first; p < windows.count; p += kWindowStep) {
+        const int64_t from = windows.corners[p] + offset;
+        const int64_t to = p * patch + tap * windows.channels;
+        ForEachVector(length, [&](int64_t i, int64_t lanes)
+                                  FEDLANE_INLINE_LAMBDA { visit(from + i, to + i, lanes); });
+      }
+    }
+  }
+}
+
+// One scalar addition an element beats a masked, partly filled vector for every tap.
+void SpreadToChosen(Windows windows, const int32_t* chosen, const float* values, float* image) {
+  for (int64_t p = 0; p < windows.count;
+       ++p, chosen += windows.channels, values += windows.channels) {
+    float* corner = image + windows.corners[p];
+    for (int64_t c = 0; c < windows.channels; ++c) {
+      if (static_cast<uint32_t>(chosen[c]) < windows.tap_count)
+        corner[windows.taps[chosen[c]] + c] += values[c];
     }
   }
 }
@@ -68,6 +82,11 @@ void WindowSum(const Windows& given, TapFactors factors, const float* image, flo
 
 void WindowSpread(const Windows& given, TapFactors factors, const float* values, float* image) {
   const Windows windows = given;
+  // The test is the same on every tier: adding nothing and adding zero differ for a negative zero.
+  if (factors.weights == nullptr && factors.chosen != nullptr &&
+      (windows.channels % 8 != 0 || windows.tap_count > 8)) {
+    return SpreadToChosen(windows, factors.chosen, values, image);
+  }
   WithTerms(windows, factors, [&](auto add_term) FEDLANE_INLINE_LAMBDA {
     ForEachResult(
         windows, [&](int64_t corner, int64_t at, int64_t c, int64_t lanes) FEDLANE_INLINE_LAMBDA {
@@ -112,17 +131,20 @@ void WindowCorrelate(const Windows& given, const float* image, const float* valu
 
 void CopyPatches(const Windows& given, const float* image, float* patches) {
   const Windows windows = given;
-  ForEachPatchVector(windows, [=](int64_t from, int64_t to, int64_t lanes) FEDLANE_INLINE_LAMBDA {
-    StoreUpTo(LoadUpTo(image + from, lanes), patches + to, lanes);
-  });
+  ForEachPatchVector<1>(windows,
+                        [=](int64_t from, int64_t to, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+                          StoreUpTo(LoadUpTo(image + from, lanes), patches + to, lanes);
+                        });
 }
 
 void AddPatches(const Windows& given, const float* patches, float* image) {
   const Windows windows = given;
-  ForEachPatchVector(windows, [=](int64_t to, int64_t from, int64_t lanes) FEDLANE_INLINE_LAMBDA {
-    StoreUpTo(hn::Add(LoadUpTo(image + to, lanes), LoadUpTo(patches + from, lanes)), image + to,
-              lanes);
-  });
+  // Neighbours overlap, and a load would wait for the stores that it straddles.
+  ForEachPatchVector<8>(
+      windows, [=](int64_t to, int64_t from, int64_t lanes) FEDLANE_INLINE_LAMBDA {
+        StoreUpTo(hn::Add(LoadUpTo(image + to, lanes), LoadUpTo(patches + from, lanes)), image + to,
+                  lanes);
+      });
 }
 
 }  // namespace fedlane::cpu::FEDLANE_TIER

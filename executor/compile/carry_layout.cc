@@ -13,6 +13,8 @@ namespace {
 
 // No optimizer's formula is deeper.
 constexpr int kMaxFormulaDepth = 64;
+// With fewer, what a product gains from a matrix in rows, the update of those short rows loses.
+constexpr int64_t kLeastColumns = 16;
 
 Value Decode(Value stored, const Ints& permutation) {
   if (permutation.empty()) return stored;
@@ -61,7 +63,8 @@ std::map<ValueId, std::map<Ints, int>> CountVotes(const Graph& body) {
   for (const Node& node : body.nodes) {
     if (node.op->name == "transpose") {
       ++votes[node.inputs[0]][Get<Ints>(node.attributes, "permutation")];
-    } else if (node.op->name == "matmul" && body.types[node.inputs[1]].rank() == 2) {
+    } else if (node.op->name == "matmul" && body.types[node.inputs[1]].rank() == 2 &&
+               body.types[node.outputs[0]].shape[1] >= kLeastColumns) {
       ++votes[node.inputs[1]]
              [Get<int64_t>(node.attributes, "transpose_b") != 0 ? Ints{1, 0} : Ints{}];
     }

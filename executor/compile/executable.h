@@ -1,6 +1,7 @@
 #ifndef FEDLANE_EXECUTOR_COMPILE_EXECUTABLE_H_
 #define FEDLANE_EXECUTOR_COMPILE_EXECUTABLE_H_
 
+#include <climits>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -17,6 +18,8 @@ struct CompileOptions {
   int carried = 0;
   // Whether to simplify and fuse. Neither changes a result.
   bool optimize = true;
+  // The inputs from here on stay the same for many runs.
+  int first_invariant = INT_MAX;
 };
 
 // A graph as a list of kernels on planned memory. Immutable, so threads can share it.
@@ -30,6 +33,8 @@ class Executable {
   int64_t arena_bytes() const { return table_bytes_ + planned_bytes_; }
   // About what keeping it costs.
   int64_t bytes() const;
+  // The invariant matrices that Run must be given in panels.
+  const std::vector<int>& panel_inputs() const { return panel_inputs_; }
   int64_t step_count() const { return std::ssize(steps_); }
 
   // Needs the kernels' floating-point mode, and an aligned arena. It writes to no input but the
@@ -49,6 +54,7 @@ class Executable {
 
   std::vector<Step> steps_;
   std::vector<Tensor> constants_;
+  std::vector<int> panel_inputs_;
   // The arena starts with room for one step's pointers.
   int64_t table_bytes_ = 0;
   int64_t planned_bytes_ = 0;

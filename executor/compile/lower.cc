@@ -90,7 +90,7 @@ class ProductChain {
 
   Kernel InRegisters(Epilogue epilogue) const {
     Kernel kernel{.scratch_bytes = kernels_.matmul_scratch_bytes};
-    kernel.run = [plan = plan_, a = a_, b = b_, epilogue, matmul = kernels_.matmul,
+    kernel.run = [plan = plan_, a = a_, b = b_, epilogue, &kernels = kernels_,
                   scratch_bytes = kernel.scratch_bytes](const Operands& operands) {
       return plan.ForEachBlock(operands.in<float>(a), operands.in<float>(b), operands,
                                scratch_bytes, [&](cpu::Matmul& block, int64_t offset) {
@@ -103,7 +103,7 @@ class ProductChain {
                                    block.scale = *operands.in<float>(epilogue.scale);
                                    block.addend = operands.in<float>(epilogue.addend) + offset;
                                  }
-                                 matmul(block);
+                                 plan.Multiply(kernels, block);
                                });
     };
     if (epilogue.addend >= 0 && epilogue.addend != epilogue.bias &&
@@ -121,13 +121,13 @@ class ProductChain {
     const int64_t chain_at = product_at + AlignUp(plan_.block_elements() * kElementBytes);
     Kernel kernel{.scratch_bytes = chain_at + chain.scratch_bytes(),
                   .in_place = chain.InPlacePairs()};
-    kernel.run = [=, plan = plan_, a = a_, b = b_, matmul = kernels_.matmul,
+    kernel.run = [=, plan = plan_, a = a_, b = b_, &kernels = kernels_,
                   scratch_bytes = kernel.scratch_bytes](const Operands& operands) {
       return plan.ForEachBlock(operands.in<float>(a), operands.in<float>(b), operands,
                                scratch_bytes, [&](cpu::Matmul& block, int64_t offset) {
                                  auto* scratch = static_cast<std::byte*>(block.scratch);
                                  block.c = reinterpret_cast<float*>(scratch + product_at);
-                                 matmul(block);
+                                 plan.Multiply(kernels, block);
                                  chain.Run(operands, scratch + chain_at, offset, block.m * block.n,
                                            block.c);
                                });
@@ -153,14 +153,13 @@ absl::StatusOr<Kernel> LowerGroup(const Graph& graph, const Group& group,
   const MapChain chain(graph, group, kernels);
   const int64_t count = graph.types[group.outputs[0]].elements();
   // Threads share it by cache lines.
-  constexpr int64_t kLine = kAlignment / kElementBytes;
-  const Work work{(count + kLine - 1) / kLine, count * std::ssize(group.nodes) * kElementCost,
-                  chain.scratch_bytes()};
+  const Work work{(count + kLineElements - 1) / kLineElements,
+                  count * std::ssize(group.nodes) * kElementCost, chain.scratch_bytes()};
   const auto run = [chain, count, work](const Operands& operands) {
     return Split(operands.context, work, operands.scratch,
                  [&](int64_t begin, int64_t end, std::byte* scratch) {
-                   chain.Run(operands, scratch, begin * kLine,
-                             std::min(end * kLine, count) - begin * kLine, nullptr);
+                   chain.Run(operands, scratch, begin * kLineElements,
+                             std::min(end * kLineElements, count) - begin * kLineElements, nullptr);
                    return absl::OkStatus();
                  });
   };

@@ -12,6 +12,14 @@ namespace {
 constexpr int64_t kBlockElements = 512;
 // Longer rows are copied quickly enough block by block.
 constexpr int64_t kMaxPeriod = 1024;
+constexpr int64_t kStreamedElements = 32 << 10;
+
+bool IsScalarZero(const Graph& graph, ValueId id) {
+  return graph.types[id].shape.empty() && std::ranges::any_of(graph.nodes, [&](const Node& node) {
+           return node.outputs[0] == id && node.op->name == "constant" &&
+                  Get<Tensor>(node.attributes, "value") == Tensor::Scalar(DType::kFloat32, 0);
+         });
+}
 
 int IndexOf(const std::vector<ValueId>& ids, ValueId id) {
   const auto found = std::find(ids.begin(), ids.end(), id);
@@ -20,7 +28,8 @@ int IndexOf(const std::vector<ValueId>& ids, ValueId id) {
 
 }  // namespace
 
-MapChain::MapChain(const Graph& graph, const Group& group, const cpu::Kernels& kernels) {
+MapChain::MapChain(const Graph& graph, const Group& group, const cpu::Kernels& kernels)
+    : kernels_(&kernels) {
   const int64_t elements = graph.types[group.outputs[0]].elements();
   block_elements_ = std::min(kBlockElements, AlignUp(elements * kElementBytes) / kElementBytes);
 
@@ -48,12 +57,21 @@ MapChain::MapChain(const Graph& graph, const Group& group, const cpu::Kernels& k
       places[value] = instruction.operands[0];
       continue;
     }
-    instruction.kernel = kernels.map[static_cast<int>(op)];
+    instruction.op = op;
     instruction.result = output < 0 ? NewRegister() : Place{Place::kOutput, output};
     places[value] = instruction.result;
     instructions_.push_back(std::move(instruction));
   }
+  std::vector<bool> zeros;
+  for (const ValueId id : group.inputs) zeros.push_back(IsScalarZero(graph, id));
+  MergeInstructions(zeros);
   ReuseRegisters();
+  for (int i = 0; i < std::ssize(group.inputs) && elements >= kStreamedElements; ++i) {
+    const auto reads = [&](const Instruction& each) {
+      return std::ranges::count(each.operands, Place{Place::kInput, i}) > 0;
+    };
+    if (std::ranges::any_of(instructions_, reads)) streams_.push_back({Place::kInput, i});
+  }
 }
 
 MapChain::Place MapChain::Load(int input, const Shape& from, const Shape& to,
@@ -83,13 +101,57 @@ MapChain::Place MapChain::Load(int input, const Shape& from, const Shape& to,
   return instructions_.back().result;
 }
 
-void MapChain::ReuseRegisters() {
-  std::vector<int> reads_left(registers_);
+std::vector<int> MapChain::CountReads() const {
+  std::vector<int> reads(registers_);
   for (const Instruction& instruction : instructions_) {
     for (const Place& place : instruction.operands) {
-      if (place.kind == Place::kRegister) ++reads_left[place.index];
+      if (place.kind == Place::kRegister) ++reads[place.index];
     }
   }
+  return reads;
+}
+
+void MapChain::MergeInstructions(const std::vector<bool>& zeros) {
+  using enum cpu::MapOp;
+  const std::vector<int> reads = CountReads();
+  std::vector<const Instruction*> writers(registers_);
+  // The operands of the instruction that computes `place` for one reader, if its op is `op`.
+  const auto operands_of = [&](Place place, cpu::MapOp op) -> const std::vector<Place>* {
+    const bool alone = place.kind == Place::kRegister && reads[place.index] == 1;
+    return alone && writers[place.index]->op == op ? &writers[place.index]->operands : nullptr;
+  };
+  std::vector<bool> merged(registers_);
+  for (Instruction& each : instructions_) {
+    const std::vector<Place> in = each.operands;
+    const auto become = [&](cpu::MapOp op, std::vector<Place> operands,
+                            std::initializer_list<Place> gone) {
+      each.op = op;
+      each.operands = std::move(operands);
+      for (const Place place : gone) merged[place.index] = true;
+    };
+    if (each.op == kMultiplyAdd) {
+      for (int i = 0; i < 2 && each.op == kMultiplyAdd; ++i) {
+        const auto* difference = operands_of(in[i], kSubtract);
+        if (difference && (*difference)[1] == in[2])
+          become(kMoveTowards, {in[1 - i], (*difference)[0], in[2]}, {in[i]});
+      }
+    } else if (each.op == kDivide) {
+      const auto* sum = operands_of(in[1], kAdd);
+      const auto* root = sum ? operands_of((*sum)[0], kSqrt) : nullptr;
+      if (root) become(kDivideByRoot, {in[0], (*root)[0], (*sum)[1]}, {in[1], (*sum)[0]});
+    } else if (each.op == kSelect && in[2].kind == Place::kScalarInput && zeros[in[2].index]) {
+      if (const auto* less = operands_of(in[0], kLess))
+        become(kKeepWhereLess, {(*less)[0], (*less)[1], in[1]}, {in[0]});
+    }
+    if (each.result.kind == Place::kRegister) writers[each.result.index] = &each;
+  }
+  std::erase_if(instructions_, [&](const Instruction& each) {
+    return each.result.kind == Place::kRegister && merged[each.result.index];
+  });
+}
+
+void MapChain::ReuseRegisters() {
+  std::vector<int> reads_left = CountReads();
   std::vector<int> assigned(registers_);
   std::vector<int> idle;
   registers_ = 0;
@@ -138,6 +200,10 @@ void MapChain::Run(const Operands& operands, std::byte* scratch, int64_t begin, 
                   std::min(filled, period + block_elements_ - filled) * kElementBytes);
     }
   }
+  const int64_t slice =
+      streams_.empty()
+          ? 0
+          : AlignUp(block_elements_ * kElementBytes / std::ssize(instructions_)) / kElementBytes;
   for (int64_t done = 0; done < count; done += block_elements_) {
     const int64_t at = begin + done;
     const int64_t size = std::min(block_elements_, count - done);
@@ -158,6 +224,7 @@ void MapChain::Run(const Operands& operands, std::byte* scratch, int64_t begin, 
       }
       return product + done;
     };
+    int64_t fetched = 0;
     for (const Instruction& instruction : instructions_) {
       cpu::MapOperand arguments[3] = {};
       cpu::MapOperand* next = arguments;
@@ -165,8 +232,15 @@ void MapChain::Run(const Operands& operands, std::byte* scratch, int64_t begin, 
         *next++ = {address(place), place.kind == Place::kScalarInput};
       }
       void* result = address(instruction.result);
-      if (instruction.kernel != nullptr) {
-        instruction.kernel(arguments, result, size);
+      // The next block is fetched a slice at a time, behind this one's arithmetic.
+      const int64_t slice_end = std::min(fetched + slice, block_elements_);
+      for (const Place stream : streams_) {
+        const auto* ahead = static_cast<const float*>(address(stream)) + block_elements_;
+        for (int64_t i = fetched; i < slice_end; i += kLineElements) __builtin_prefetch(ahead + i);
+      }
+      fetched = slice_end;
+      if (instruction.op != cpu::MapOp::kCount) {
+        kernels_->map[static_cast<int>(instruction.op)](arguments, result, size);
       } else {
         expansions_[instruction.expansion].RunRange(arguments[0].data, at, size, result);
       }

@@ -33,8 +33,8 @@ class MapChain {
   };
 
   struct Instruction {
-    // If null, it broadcasts its input with expansions_[expansion].
-    cpu::MapKernel kernel = nullptr;
+    // If kCount, it broadcasts its input with expansions_[expansion].
+    cpu::MapOp op = cpu::MapOp::kCount;
     int expansion = 0;
     std::vector<Place> operands;
     Place result;
@@ -51,12 +51,19 @@ class MapChain {
 
   Place NewRegister() { return {Place::kRegister, registers_++}; }
   Place Load(int input, const Shape& from, const Shape& to, const cpu::Kernels& kernels);
+  // How often each register is read.
+  std::vector<int> CountReads() const;
+  // Replaces runs of instructions for which the tier has one kernel. `zeros` are inputs that are 0.
+  void MergeInstructions(const std::vector<bool>& zeros);
   void ReuseRegisters();
 
   std::vector<Instruction> instructions_;
   std::vector<StridedCopy> expansions_;
   std::vector<Repeated> repeated_;
   int64_t repeated_elements_ = 0;
+  // The arrays that are too large to be in the cache already.
+  std::vector<Place> streams_;
+  const cpu::Kernels* kernels_;
   int registers_ = 0;
   int64_t block_elements_;
 };

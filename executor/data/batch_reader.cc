@@ -70,22 +70,34 @@ int64_t BatchReader::size() const { return std::ssize(state_->batch); }
 
 const Rows& BatchReader::table() const { return *state_->tables[state_->batch[0].table]; }
 
-void BatchReader::Gather(absl::Span<void* const> fields) const {
+// Rows that are read in place come from main memory, and a small batch is over before the hardware
+// would fetch ahead.
+constexpr int64_t kPrefetchedBytes = 8 << 10;
+
+const void* BatchReader::Gather(int field, std::byte* room) const {
   const std::vector<RowIndex>& batch = state_->batch;
-  for (int field = 0; field < fields.size(); ++field) {
-    auto* out = static_cast<std::byte*>(fields[field]);
-    for (size_t i = 0; i < batch.size();) {
-      // Rows that are neighbours in their table go in one copy.
-      const RowIndex first = batch[i];
-      int32_t count = 1;
-      for (++i;
-           i < batch.size() && batch[i].table == first.table && batch[i].row == first.row + count;
-           ++i) {
-        ++count;
-      }
-      out = state_->tables[first.table]->CopyOut(field, first.row, count, out);
+  std::byte* out = room;
+  for (size_t i = 0; i < batch.size();) {
+    // Rows that are neighbours in their table go in one copy.
+    const RowIndex first = batch[i];
+    int32_t count = 1;
+    for (++i;
+         i < batch.size() && batch[i].table == first.table && batch[i].row == first.row + count;
+         ++i) {
+      ++count;
     }
+    const Rows& rows = *state_->tables[first.table];
+    const Rows::FieldType& type = rows.types()[field];
+    if (count == std::ssize(batch) && !type.narrow) {
+      const Buffer& stored = rows.field(field);
+      const int64_t begin = first.row * type.row.bytes();
+      const int64_t end = std::min(begin + kPrefetchedBytes, stored.size());
+      for (int64_t at = begin; at < end; at += kAlignment) __builtin_prefetch(stored.data() + at);
+      return stored.data() + begin;
+    }
+    out = rows.CopyOut(field, first.row, count, out);
   }
+  return room;
 }
 
 }  // namespace fedlane

@@ -31,8 +31,9 @@ class BatchReader {
   int64_t size() const;
   const Rows& table() const;
 
-  // Copies the current batch out, one destination a field, as four-byte elements.
-  void Gather(absl::Span<void* const> fields) const;
+  // One field of the current batch, as four-byte elements: where its table has it, if the rows are
+  // neighbours there, and otherwise copied to `room`.
+  const void* Gather(int field, std::byte* room) const;
 
  private:
   struct State;

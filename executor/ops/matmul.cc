@@ -1,5 +1,7 @@
 #include "executor/ops/matmul.h"
 
+#include <cstring>
+
 #include "executor/graph/formulas.h"
 #include "executor/ops/families.h"
 #include "executor/ops/rules.h"
@@ -78,7 +80,7 @@ Kernel Lower(const OpCall& call, const cpu::Kernels& kernels) {
                                          kernels.matmul_scratch_bytes,
                                          [&](cpu::Matmul& block, int64_t offset) {
                                            block.c = operands.out<float>(0) + offset;
-                                           kernels.matmul(block);
+                                           plan.Multiply(kernels, block);
                                          });
               },
           .scratch_bytes = kernels.matmul_scratch_bytes};
@@ -92,6 +94,7 @@ MatmulPlan::MatmulPlan(const OpCall& call) {
   whole_ = {.m = a.rows, .n = b.columns, .k = a.columns, .a = a.view, .b = b.view};
   whole_.c_row_stride = whole_.n;
   by_columns_ = whole_.n > whole_.m;
+  panel_ = call.attributes.contains(kPanelColumns) ? call.integer(kPanelColumns) : 0;
   batches_ = SplitAt(call.inputs[0].shape, call.inputs[0].rank() - 2).outer;
   block_rows_ = WholeGranules(kMultiplyAddsPerBlock / std::max<int64_t>(whole_.n * whole_.k, 1));
 }
@@ -101,6 +104,29 @@ void MatmulPlan::PreferSmallBlocks() {
   // Each block reads all of b again, and packs it again if it is transposed.
   if (whole_.b.column_stride == 1 && whole_.k * whole_.n <= kCachedOperandElements) {
     block_rows_ = WholeGranules(kSmallBlockElements / std::max<int64_t>(whole_.n, 1));
+  }
+}
+
+void MatmulPlan::MultiplyPanels(const cpu::Kernels& kernels, const cpu::Matmul& block) const {
+  cpu::Matmul panel = block;
+  for (int64_t column = 0; column < block.n; column += panel_) {
+    panel.n = std::min(panel_, block.n - column);
+    panel.b = {block.b.data + column * block.k, panel.n, 1};
+    panel.c = block.c + column;
+    if (block.bias != nullptr) panel.bias = block.bias + column;
+    if (block.addend != nullptr) panel.addend = block.addend + column;
+    kernels.matmul(panel);
+  }
+}
+
+void PackPanels(const cpu::Kernels& kernels, const float* matrix, int64_t rows, int64_t columns,
+                float* panels) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += kernels.matmul_panel_columns) {
+      const int64_t width = std::min(kernels.matmul_panel_columns, columns - column);
+      std::memcpy(panels + column * rows + row * width, matrix + row * columns + column,
+                  width * kElementBytes);
+    }
   }
 }
 

@@ -9,6 +9,12 @@
 
 namespace fedlane {
 
+// A matrix that many products read is worth storing in panels: the tier's matmul_panel_columns of
+// its columns, then the next, each row-major. The compiler gives such a product this attribute.
+inline constexpr const char* kPanelColumns = "panel_columns";
+void PackPanels(const cpu::Kernels& kernels, const float* matrix, int64_t rows, int64_t columns,
+                float* panels);
+
 // A matmul node as calls of the tier's kernel, each on a block of the result.
 class MatmulPlan {
  public:
@@ -40,7 +46,8 @@ class MatmulPlan {
             const int64_t column = by_columns_ ? first * kColumnGranule : 0;
             const int64_t end_row = by_columns_ ? whole_.m : std::min(last * kRowGranule, whole_.m);
             if (by_columns_) block.n = std::min(last * kColumnGranule, whole_.n) - column;
-            block.b.data = b + batch * whole_.k * whole_.n + column * whole_.b.column_stride;
+            block.b.data = b + batch * whole_.k * whole_.n +
+                           column * (panel_ > 0 ? whole_.k : whole_.b.column_stride);
             for (int64_t row = by_columns_ ? 0 : first * kRowGranule; row < end_row;
                  row += block_rows_) {
               if (operands.context.is_cancelled()) return CancelledStatus();
@@ -53,12 +60,21 @@ class MatmulPlan {
         });
   }
 
-  // Multiples of every tier's tile height, and of a cache line.
+  // Runs a block that ForEachBlock has given out.
+  void Multiply(const cpu::Kernels& kernels, const cpu::Matmul& block) const {
+    panel_ == 0 ? kernels.matmul(block) : MultiplyPanels(kernels, block);
+  }
+
+  // Multiples of every tier's tile height, and of its panel width.
   static constexpr int64_t kRowGranule = 12;
-  static constexpr int64_t kColumnGranule = 16;
+  static constexpr int64_t kColumnGranule = 48;
 
  private:
+  void MultiplyPanels(const cpu::Kernels& kernels, const cpu::Matmul& block) const;
+
   cpu::Matmul whole_{};
+  // The width of the panels that b is stored in, or 0.
+  int64_t panel_;
   int64_t batches_;
   int64_t block_rows_;
   // How threads share it: so that each reads its own part of the larger operand.

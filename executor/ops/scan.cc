@@ -1,11 +1,13 @@
 #include "executor/ops/scan.h"
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
 #include "executor/compile/executable.h"
 #include "executor/graph/formulas.h"
 #include "executor/ops/families.h"
+#include "executor/ops/matmul.h"
 #include "executor/ops/rules.h"
 
 namespace fedlane {
@@ -40,12 +42,20 @@ absl::StatusOr<Types> Infer(const OpCall& call) {
   return outputs;
 }
 
+// An invariant matrix, and where its panels are in the scratch memory.
+struct PanelCopy {
+  int input;
+  int64_t rows, columns, at;
+};
+
 // The carried values live in the scan's outputs, where the body updates them in place.
 absl::StatusOr<Kernel> Lower(const OpCall& call, const cpu::Kernels& kernels) {
   const Scan scan = Scan::From(call.attributes);
   FL_ASSIGN_OR_RETURN(
       const std::shared_ptr<const Executable> body,
-      Executable::Compile(*scan.body, kernels, {.carried = static_cast<int>(scan.carried)}));
+      Executable::Compile(*scan.body, kernels,
+                          {.carried = static_cast<int>(scan.carried),
+                           .first_invariant = static_cast<int>(scan.carried + scan.scanned)}));
   const size_t inputs = call.inputs.size();
   // For the inputs, then the outputs: how far each moves from one slice to the next.
   Ints strides(inputs + call.outputs.size());
@@ -60,19 +70,29 @@ absl::StatusOr<Kernel> Lower(const OpCall& call, const cpu::Kernels& kernels) {
   const int64_t table_bytes = AlignUp(std::ssize(strides) * int64_t{sizeof(void*)});
 
   Kernel kernel{.scratch_bytes = table_bytes + body->arena_bytes()};
-  kernel.run = [=, length = scan.length, reverse = scan.reverse](const Operands& operands) {
-    for (size_t i = 0; i < carried_bytes.size(); ++i) {
-      std::memcpy(operands.outputs[i], operands.inputs[i], carried_bytes[i]);
-    }
+  std::vector<PanelCopy> copies;
+  for (const int input : body->panel_inputs()) {
+    copies.push_back(
+        {input, call.inputs[input].shape[0], call.inputs[input].shape[1], kernel.scratch_bytes});
+    kernel.scratch_bytes += AlignUp(call.inputs[input].bytes());
+  }
+  kernel.run = [=, &kernels, length = scan.length,
+                reverse = scan.reverse](const Operands& operands) {
     void** const table = reinterpret_cast<void**>(operands.scratch);
+    std::copy_n(operands.inputs, inputs, table);
+    std::copy_n(operands.outputs, strides.size() - inputs, table + inputs);
+    for (size_t i = 0; i < carried_bytes.size(); ++i) {
+      table[i] = std::memcpy(operands.outputs[i], operands.inputs[i], carried_bytes[i]);
+    }
+    for (const auto& [input, rows, columns, at] : copies) {
+      table[input] = operands.scratch + at;
+      PackPanels(kernels, operands.in<float>(input), rows, columns,
+                 static_cast<float*>(table[input]));
+    }
     for (int64_t iteration = 0; iteration < length; ++iteration) {
-      const int64_t slice = reverse ? length - 1 - iteration : iteration;
-      for (size_t i = 0; i < strides.size(); ++i) {
-        void* const first = i >= inputs                ? operands.outputs[i - inputs]
-                            : i < carried_bytes.size() ? operands.outputs[i]
-                                                       : operands.inputs[i];
-        table[i] = static_cast<std::byte*>(first) + slice * strides[i];
-      }
+      const int64_t slices = iteration > 0 ? (reverse ? -1 : 1) : (reverse ? length - 1 : 0);
+      for (size_t i = 0; i < strides.size(); ++i)
+        table[i] = static_cast<std::byte*>(table[i]) + slices * strides[i];
       FL_RETURN_IF_ERROR(
           body->Run(table, table + inputs, operands.scratch + table_bytes, operands.context));
     }

@@ -111,7 +111,7 @@ absl::StatusOr<int64_t> ClientRunner::RunLoop(size_t index, uint64_t client_key,
   for (const SlotId slot : loop.reads) inputs_.push_back(addresses_[slot]);
   inputs_.push_back(memory + key_offset_);
   const size_t first_field = inputs_.size();
-  for (const int64_t offset : field_offsets_) inputs_.push_back(memory + offset);
+  inputs_.resize(first_field + field_offsets_.size());
   for (const int tally : loop.tallies) outputs_.push_back(memory + tally_offsets_[tally]);
 
   const uint64_t loop_key = FoldKey(client_key, index);
@@ -128,7 +128,10 @@ absl::StatusOr<int64_t> ClientRunner::RunLoop(size_t index, uint64_t client_key,
     FL_ASSIGN_OR_RETURN(const CompiledStep* step, StepForBatch());
     FL_RETURN_IF_ERROR(SwitchLayout(body, &step->bodies[index]));
     body = &step->bodies[index];
-    reader_.Gather(absl::MakeConstSpan(inputs_).subspan(first_field, step->batch.size()));
+    for (int i = 0; i < std::ssize(step->batch); ++i) {
+      // The body writes to no input but the carried ones.
+      inputs_[first_field + i] = const_cast<void*>(reader_.Gather(i, memory + field_offsets_[i]));
+    }
     const uint64_t key = FoldKey(steps_key, batches);
     std::memcpy(memory + key_offset_, &key, sizeof(key));
     FL_RETURN_IF_ERROR(body->body->Run(inputs_.data(), outputs_.data(), memory, context_));

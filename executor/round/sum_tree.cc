@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "executor/status_macros.h"
 
@@ -76,12 +77,14 @@ void SumTree::Insert(int64_t rank, std::unique_ptr<Packet> packet) {
     std::unique_ptr<Packet> sibling;
     {
       const std::lock_guard lock(mutex_);
-      const auto found = waiting_.find({level, position ^ 1});
+      const auto found = std::ranges::find_if(waiting_, [&](const Subtree& other) {
+        return other.level == level && other.position == (position ^ 1);
+      });
       if (found == waiting_.end()) {
-        waiting_[{level, position}] = std::move(packet);
+        waiting_.push_back({level, position, std::move(packet)});
         return;
       }
-      sibling = std::move(found->second);
+      sibling = std::move(found->packet);
       waiting_.erase(found);
     }
     packet = Add(std::move(packet), std::move(sibling));

@@ -2,10 +2,8 @@
 #define FEDLANE_EXECUTOR_ROUND_SUM_TREE_H_
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -65,8 +63,13 @@ class SumTree {
   const cpu::Kernels& kernels_;
 
   std::mutex mutex_;
-  // Subtrees that wait for their siblings, by level and position.
-  std::map<std::pair<int, int64_t>, std::unique_ptr<Packet>> waiting_;
+  struct Subtree {
+    int level;
+    int64_t position;
+    std::unique_ptr<Packet> packet;
+  };
+  // The few that wait for their siblings.
+  std::vector<Subtree> waiting_;
   std::vector<std::unique_ptr<Packet>> spare_;
   std::unique_ptr<Packet> total_;
   int64_t packets_allocated_ = 0;

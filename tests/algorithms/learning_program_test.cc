@@ -77,6 +77,25 @@ TEST(FedAvg, KeepsTheWeightsWhenNoClientIsKept) {
                           Pair("non_trainable/1", 1 << 30), Pair("trainable/0", 1)));
 }
 
+TEST(FedAvg, RunsATracedOptimizerAndThenTheConstraints) {
+  GraphBuilder step;
+  const Values in = step.Inputs(Types(4, Floats({})));
+  const Value sum = in[1] + in[3];
+  GraphBuilder floor;
+  const Value weight = floor.Input(Floats({}));
+  LearningProgram program = FedAvg();
+  program.client_work.children[0] = {
+      "traced_optimizer",
+      {{"step", std::make_shared<const Graph>(step.Finish({sum, in[2] - in[0] * sum}).value())},
+       {"names", "learning_rate\nsum/0"},
+       {"initial", MakeTensor({2}, {1, 2})},
+       {"hyperparameters", int64_t{1}}}};
+  program.client_work.options["constraints"] = std::make_shared<const Graph>(
+      floor.Finish({Apply("maximum", {weight, ScalarLike(weight, -4)})}).value());
+  // The sum goes 2, 7, -1, and so the weight 1, -6 held at -4, -3.
+  EXPECT_EQ(RunRound(program, {{5, -8}})["trainable/0"], -3);
+}
+
 TEST(Initialize, GivesEachPartsState) {
   LearningProgram program = FedAvg();
   program.finalizer.children[0] = {

@@ -21,7 +21,7 @@ float Wrap(int64_t value) { return std::bit_cast<float>(static_cast<int32_t>(val
 
 int Arity(MapOp op) {
   using enum MapOp;
-  if (op == kSelect || op == kMultiplyAdd) return 3;
+  if (op == kSelect || (op >= kMultiplyAdd && op <= kKeepWhereLess)) return 3;
   return op <= kRelu || op == kIsFinite || op >= kIntToFloat ? 1 : 2;
 }
 
@@ -72,6 +72,9 @@ float Exact(MapOp op, float a, float b, float c) {
     case kMaximum: return std::isnan(a) || a > b ? a : b;
     case kMinimum: return std::isnan(a) || a < b ? a : b;
     case kMultiplyAdd: return std::fma(a, b, c);
+    case kMoveTowards: return std::fma(a, b - c, c);
+    case kDivideByRoot: return a / (std::sqrt(b) + c);
+    case kKeepWhereLess: return a < b ? c : 0.0f;
     case kIsFinite: return Wrap(std::isfinite(a));
     case kEqual: return Wrap(a == b);
     case kLess: return Wrap(a < b);

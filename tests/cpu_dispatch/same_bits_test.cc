@@ -92,7 +92,7 @@ TEST_F(SameBitsTest, Maps) {
     SCOPED_TRACE(testing::Message() << "op " << index);
     const auto op = static_cast<MapOp>(index);
     const bool arithmetic =
-        op >= kFloor && op <= kMultiplyAdd && op != kRelu && op != kMaximum && op != kMinimum;
+        op >= kFloor && op <= kDivideByRoot && op != kRelu && op != kMaximum && op != kMinimum;
     for (int kind = 0; kind < kKinds; ++kind) {
       const int64_t count = inputs_.Between(4000, 4016);
       const auto a = Values(count, kind), b = Values(count, kind), c = Values(count, kind);

@@ -19,7 +19,7 @@ class WindowsTest : public TierTest {
     const auto channels = static_cast<int32_t>(inputs_.Between(1, 37));
     corners_ = {0};
     taps_ = {0};
-    for (int64_t i = inputs_.Between(0, 9); i > 0; --i) {
+    for (int64_t i = inputs_.Between(0, 19); i > 0; --i) {
       corners_.push_back(corners_.back() + channels * static_cast<int32_t>(inputs_.Between(1, 2)));
     }
     for (int64_t i = inputs_.Between(0, 8); i > 0; --i) {
@@ -108,11 +108,13 @@ TEST_P(WindowsTest, PatchesGoOutAndComeBack) {
     const std::vector<float> terms = inputs_.Uniform(std::ssize(expected));
     for (int32_t first = 0, end = 1; first < windows_.tap_count; first = end++) {
       while (end < windows_.tap_count && taps_[end] == taps_[end - 1] + channels) ++end;
-      int64_t next = 0;
-      ForEach([&](int32_t tap, int64_t at, int64_t, int64_t) {
-        if (tap >= first && tap < end) added[at] += terms[next];
-        ++next;
-      });
+      for (int64_t turn = 0; turn < 8; ++turn) {
+        int64_t next = 0;
+        ForEach([&](int32_t tap, int64_t at, int64_t result, int64_t) {
+          if (tap >= first && tap < end && result / channels % 8 == turn) added[at] += terms[next];
+          ++next;
+        });
+      }
     }
     const Fenced image(image_), patches(std::ssize(expected), kSentinel), back(terms);
     kernels().copy_patches(windows_, image.data(), patches.data());

@@ -60,6 +60,14 @@ class RandomGraph {
     return AnyOfShape(shape);
   }
 
+  // Among them, the runs that the tiers have one kernel for.
+  Value Ternary(Value a, Value x) {
+    const Value c = PartnerFor(x);
+    const int64_t kind = Below(3);
+    if (kind == 0) return x / (Apply("sqrt", {a * a + 1}) + Apply("abs", {c}));
+    return MultiplyAdd(a, kind == 1 ? x - c : x, c);
+  }
+
   Value NextValue() {
     const Value x = Any();
     const Shape shape = x.shape();
@@ -77,7 +85,7 @@ class RandomGraph {
       case 5:
         return Reshape(Reshape(x, {ElementCount(shape)}) * 0.5, shape);
       case 6:
-        return MultiplyAdd(PartnerFor(x), x, PartnerFor(x));
+        return Ternary(PartnerFor(x), x);
       case 7:
         return Transpose(x, {1, 0});
       case 8:

@@ -70,7 +70,8 @@ class BatchReaderTest : public testing::Test {
       FL_ASSIGN_OR_RETURN(const bool more, reader_.Next());
       if (!more) break;
       batches.emplace_back(reader_.size() * reader_.table().types()[0].row.elements());
-      reader_.Gather({batches.back().data()});
+      std::vector<std::byte> room(batches.back().size() * kElementBytes);
+      std::memcpy(batches.back().data(), reader_.Gather(0, room.data()), room.size());
     }
     return batches;
   }

@@ -65,6 +65,35 @@ TEST(Scan, ARecurrentWeightCostsOneProductInEachLoopAndOneAfter) {
   EXPECT_EQ(activations, 1);
 }
 
+TEST(Scan, AMatrixInPanelsGivesTheBitsOfTheUnrolledLoop) {
+  const Types types = {Floats({5, 523}), Floats({3, 5, 523}), Floats({523, 523})};
+  GraphBuilder inner;
+  const Values in = inner.Inputs({types[0], types[0], types[2]});
+  const Graph body =
+      inner
+          .Finish({Apply("tanh", {Matmul(in[0], in[2]) + in[1]}) +
+                   Apply("relu", {Matmul(in[1], in[2]) + Fill(inner, Floats({523}), 1)})})
+          .value();
+  ASSERT_THAT(Executable::Compile(body, BestKernels(), {1, true, 2}).value()->panel_inputs(),
+              ElementsAre(2));
+
+  GraphBuilder builder;
+  const Values outer = builder.Inputs(types);
+  Value unrolled = outer[0];
+  for (int i = 0; i < 3; ++i) {
+    unrolled = builder.Inline(
+        body, {unrolled, Reshape(SliceAxis(outer[1], 0, i, 1), {5, 523}), outer[2]})[0];
+  }
+  const Graph graph = builder.Finish({AddScanOp(builder, body, 3, outer)[0], unrolled}).value();
+  std::mt19937 random(0);
+  std::vector<Tensor> inputs;
+  for (const TensorType& type : types) inputs.push_back(RandomTensor(type.shape, random));
+  for (const int threads : {1, 2}) {
+    const auto results = RunGraph(graph, inputs, {}, threads);
+    EXPECT_TRUE(results[0] == results[1]);
+  }
+}
+
 TEST(Scan, RefusesSlicesOfAnotherLength) {
   GraphBuilder inner;
   const Values in = inner.Inputs({Floats({}), Floats({})});

@@ -11,7 +11,7 @@ import numpy as np
 from fedlane._src.nn.windows import Padding, Windows, images, per_axis, windows_of
 from fedlane._src.ops.arguments import Ints, Shape
 from fedlane._src.ops.joining import pad
-from fedlane._src.ops.primitives import TensorLike, emit, gathered, tensor
+from fedlane._src.ops.primitives import TensorLike, elementwise, emit, gathered, tensor
 from fedlane._src.ops.reductions import mean
 from fedlane._src.specs import FLOAT32, INT32, Array
 from fedlane._src.tracing.evaluate import operation
@@ -36,6 +36,19 @@ def max_pool(
     x = images(x)
     windows = windows_of(x, window, window if strides is None else strides, dilations)
     windows = windows.padded(padding, x)
+    # A window of nothing but padding must stay -inf, which a ReLU after it would change.
+    return _max_pooled(x, windows, reorders=not any(map(any, windows.pads)))
+
+
+def _max_pooled(x: Tensor, windows: Windows, reorders: bool) -> Tensor:
+    """Pools before a ReLU and a bias, which keep the order of values: they then have less to do."""
+    node = current_trace().node(x)
+    if reorders and node is not None and node.op == "relu":
+        return elementwise("relu", _max_pooled(node.inputs[0], windows, reorders))
+    if reorders and node is not None and node.op == "add":
+        source, bias = node.inputs
+        if source.shape == x.shape and math.prod(bias.shape[:-1]) == 1:
+            return elementwise("add", _max_pooled(source, windows, reorders=False), bias)
     shape = _pooled_shape(x, windows)
     types = [(FLOAT32, shape), (INT32, shape)]
     return current_trace().add("max_pool", [x], types, windows.attributes())[0]
