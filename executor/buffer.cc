@@ -1,8 +1,22 @@
 #include "executor/buffer.h"
 
+#include <sys/mman.h>
+
 #include "absl/strings/str_cat.h"
 
 namespace fedlane {
+namespace {
+
+// A block too large for malloc's heaps is mapped afresh each time. In huge pages, that takes a
+// small share of the faults.
+void PreferHugePages(std::byte* data, int64_t bytes) {
+  constexpr int64_t kHugePage = 2 << 20;
+  if (bytes < 32 * kHugePage) return;
+  const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % kHugePage);
+  madvise(data + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+}  // namespace
 
 absl::StatusOr<Buffer> Buffer::Allocate(int64_t bytes) {
   // One spare line, because emulators read the lanes that a masked load leaves out.
@@ -14,6 +28,7 @@ absl::StatusOr<Buffer> Buffer::Allocate(int64_t bytes) {
   Buffer buffer;
   buffer.block_.reset(static_cast<std::byte*>(block));
   buffer.size_ = bytes;
+  PreferHugePages(buffer.data(), bytes);
   return buffer;
 }
 

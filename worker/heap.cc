@@ -6,10 +6,11 @@ namespace fedlane::worker {
 
 void Heap::KeepFreedMemory() {
 #ifdef __GLIBC__
-  // glibc grows a thread's arena in heaps of 64 MiB. It serves blocks of up to half of that from
-  // them, and unmaps an empty one unless it is asked for that much padding.
+  // glibc grows a thread's arena in heaps of 64 MiB. It unmaps an empty one unless it is asked
+  // for that much padding. Older versions refuse a threshold above half a heap, and keep the first.
   constexpr int kHeapBytes = 64 << 20;
   mallopt(M_MMAP_THRESHOLD, kHeapBytes / 2);  // NOLINT(concurrency-mt-unsafe)
+  mallopt(M_MMAP_THRESHOLD, kHeapBytes);      // NOLINT(concurrency-mt-unsafe)
   mallopt(M_TOP_PAD, kHeapBytes);             // NOLINT(concurrency-mt-unsafe)
 #endif
 }
