@@ -17,6 +17,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
     pytest.mark.filterwarnings("error::fedlane.errors.FedlaneWarning"),
     pytest.mark.filterwarnings("ignore:The loss depends on no trainable weight"),
+    pytest.mark.filterwarnings("ignore:.*linear layer, but NLLLoss takes"),
 ]
 
 
@@ -61,6 +62,7 @@ def test_every_entry_of_the_dispatch_tables_has_a_case(monkeypatch):
     monkeypatch.setattr(names, "dispatch_name", spy)
     for module, loss, batches in [
         *map(tables.function_case, function_cases.CASES),
+        tables.function_case("a.cuda()"),  # Only traced: torch itself would need a GPU.
         *[tables.random_case(code) for code, _, _ in function_cases.RANDOM_CASES],
         *map(tables.module_case, module_cases.CASES),
         *[tables.loss_case(*case) for case in module_cases.LOSS_CASES],

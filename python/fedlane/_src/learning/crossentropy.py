@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from fedlane import nn, ops
 from fedlane._src.learning import arguments, targets
-from fedlane._src.learning.logits import warn_if_logits
+from fedlane._src.learning.logits import input_of, warn_if_logits
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
 from fedlane._src.tracing.tensor import Tensor
-from fedlane._src.tracing.trace import current_trace
 from fedlane._src.warn import warn
 
 # Keras keeps probabilities this far from 0 and 1.
@@ -85,7 +84,7 @@ def _log_probabilities(scores: Tensor, logits: Tensor | None) -> Tensor:
 
 def _logits(y_pred: Tensor, from_logits: bool, activation: str) -> Tensor | None:
     """The logits, if they are given or can be recovered: unlike probabilities, none is clipped."""
-    recovered = _input_of(activation, y_pred)
+    recovered = input_of(activation, y_pred)
     if not from_logits:
         warn_if_logits(y_pred, "the cross-entropy clips it to [0, 1]")
         return recovered
@@ -95,16 +94,3 @@ def _logits(y_pred: Tensor, from_logits: bool, activation: str) -> Tensor | None
             f"{activation} to it again. Return the logits, or pass from_logits=False."
         )
     return y_pred
-
-
-def _input_of(activation: str, output: Tensor) -> Tensor | None:
-    """What `activation` was applied to, if `output` is its result or a reshape of that."""
-    source = output
-    while (producer := current_trace().producer(source)) is not None:
-        op, inputs = producer
-        if op == activation and (op == "sigmoid" or source.shape[-1:] == output.shape[-1:]):
-            return targets.with_shape(inputs[0], output.shape)
-        if op not in ("reshape", "identity"):
-            break
-        source = inputs[0]
-    return None

@@ -1,7 +1,8 @@
-"""Notices logits where probabilities are expected."""
+"""Tells logits from probabilities, by the ops that computed them."""
 
 from __future__ import annotations
 
+from fedlane._src.learning import targets
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
 from fedlane._src.warn import warn
@@ -12,7 +13,7 @@ _REARRANGING = ("reshape", "identity", "transpose", "slice", "broadcast_to")
 def warn_if_logits(output: Tensor, consequence: str) -> None:
     """Warns if `output` comes straight from a linear layer, or from log_softmax."""
     op, _ = _origin(output)
-    if op == "log_softmax" or _is_linear_layer(output):
+    if op == "log_softmax" or is_linear_layer(output):
         source = "log_softmax" if op == "log_softmax" else "a linear layer"
         warn(
             f"The model's output comes straight from {source}, so it holds logits, but with "
@@ -21,12 +22,25 @@ def warn_if_logits(output: Tensor, consequence: str) -> None:
         )
 
 
-def _is_linear_layer(x: Tensor) -> bool:
+def input_of(activation: str, output: Tensor) -> Tensor | None:
+    """What `activation` was applied to, if `output` is its result or a reshape of that."""
+    source = output
+    while (producer := current_trace().producer(source)) is not None:
+        op, inputs = producer
+        if op == activation and (op == "sigmoid" or source.shape[-1:] == output.shape[-1:]):
+            return targets.with_shape(inputs[0], output.shape)
+        if op not in ("reshape", "identity"):
+            break
+        source = inputs[0]
+    return None
+
+
+def is_linear_layer(x: Tensor) -> bool:
     """Whether `x` is a product with a weight, perhaps plus a bias."""
     op, inputs = _origin(x)
     if op == "add":
         a, b = inputs
-        return (_is_input(b) and _is_linear_layer(a)) or (_is_input(a) and _is_linear_layer(b))
+        return (_is_input(b) and is_linear_layer(a)) or (_is_input(a) and is_linear_layer(b))
     # A product of two computed values may well be a mixture of distributions.
     return op in ("matmul", "conv") and any(map(_is_input, inputs))
 

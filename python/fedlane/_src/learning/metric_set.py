@@ -69,11 +69,16 @@ class MetricList(MetricSet):
     def trace(
         self, state: Sequence[Any], batch: Batch, output: BatchOutput
     ) -> tuple[list[Any], Any]:
-        given = (batch.y, output.predictions, batch.sample_weight)
-        return [], OrderedDict(
-            (name, call_with_aligned_labels(metric.sum_batch, *given))
-            for name, metric in self._metrics.items()
-        )
+        sums = OrderedDict()
+        for name, metric in self._metrics.items():
+            pair = self._labels_and_predictions(metric, batch, output.predictions)
+            sums[name] = call_with_aligned_labels(metric.sum_batch, *pair, batch.sample_weight)
+        return [], sums
+
+    def _labels_and_predictions(
+        self, metric: Metric, batch: Batch, predictions: Any
+    ) -> tuple[Any, Any]:
+        return batch.y, predictions
 
     def unfinalized(self, state: Sequence[Array], sums: Any) -> Any:
         return sums

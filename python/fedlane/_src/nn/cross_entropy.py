@@ -35,7 +35,7 @@ def sparse_softmax_cross_entropy(logits: TensorLike, labels: TensorLike) -> Tens
     count = math.prod(leading)
     inputs = [
         reshaped(logits, (count, classes)),
-        check_index(reshaped(labels, (count,)), classes, "label"),
+        reshaped(check_index(labels, classes, "label"), (count,)),
     ]
     types = [(FLOAT32, (count,)), (FLOAT32, (count, classes))]
     losses, _ = current_trace().add("softmax_cross_entropy", inputs, types, {})

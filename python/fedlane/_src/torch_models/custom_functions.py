@@ -14,6 +14,7 @@ import torch
 
 from fedlane import ops
 from fedlane._src.specs import FLOAT32
+from fedlane._src.torch_models import internals
 from fedlane._src.torch_models.memory import vanishing
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
@@ -72,7 +73,7 @@ def apply(tracer: Tracer, function: Any, *args: Any, **kwargs: Any) -> Any:
     if context.dirty:
         tracer.refuse(f"{function.__name__}, an autograd.Function that changes its input")
     outputs = list(result) if isinstance(result, tuple) else [result]
-    with torch._C.DisableTorchFunction():
+    with internals.DisableTorchFunction():
         outputs = _with_custom_gradient(tracer, function, context, args, outputs)
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
@@ -116,7 +117,7 @@ def _with_custom_gradient(
 def _run_backward(tracer: Tracer, function: Any, context: _Context, given: list[Any]) -> Any:
     # Gradients stay enabled, for the transposition to see through the calls.
     backward = getattr(function.backward, "__wrapped__", function.backward)
-    with torch._C._EnableTorchFunction():
+    with internals.EnableTorchFunction():
         gradients = backward(context, *given)
     return gradients if isinstance(gradients, tuple) else (gradients,)
 

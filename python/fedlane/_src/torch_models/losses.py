@@ -13,8 +13,8 @@ import torch
 from fedlane import ops
 from fedlane._src import structure
 from fedlane._src.learning import arguments, frameworks, targets
-from fedlane._src.learning.functional_model import _LossFunction, _resolve_loss
 from fedlane._src.learning.label_broadcast import call_with_aligned_labels
+from fedlane._src.learning.loss_function import LossFunction, resolve_loss
 from fedlane._src.learning.losses import Loss, as_losses, reduce_losses
 from fedlane._src.learning.unsupported import Unsupported
 from fedlane._src.torch_models.copying import deep_copy
@@ -53,7 +53,7 @@ def as_traced_loss(loss: Any) -> Callable[[Any, Any, Any], Any] | None:
     """A function (label, predictions, sample_weight) for a loss of Fedlane or Keras, else None."""
     is_class = isinstance(loss, type) and issubclass(loss, Loss)
     if is_class or isinstance(loss, Loss) or frameworks.package_of(loss) == "keras":
-        return _resolve_loss(loss)
+        return resolve_loss(loss)
     return None
 
 
@@ -86,6 +86,11 @@ def check_loss(loss: Any) -> None:
             "(output, label) that picks its arguments."
         )
     _as_loss_function(loss, loss)
+
+
+def is_class_loss(loss: Any) -> bool:
+    """Whether `loss` is one of torch's own that take the classes on axis 1."""
+    return _builtin_options(loss) is not None and _name(loss) in _CLASS_LOSSES
 
 
 def warn_of_own_parameters(loss: Any, module: Any) -> None:
@@ -140,10 +145,9 @@ def _trace_builtin(
     total = reduce_losses(values, sample_weight, "sum")
     if reduction != "mean":
         return total / len(values) if reduction == "batchmean" else total
-    if _name(loss) in _CLASS_LOSSES and not has_soft_labels(scores, label):
+    if is_class_loss(loss) and not has_soft_labels(scores, label):
         weight = tracer.unwrap(options["weight"])
-        divisor = ops.sum(class_labels(scores, label, options["ignore_index"], weight)[1])
-        return total / ops.where(divisor == 0, 1.0, divisor)
+        return total / class_labels(scores, label, options["ignore_index"], weight).divisor()
     return total / max(values.size, 1)
 
 
@@ -178,14 +182,14 @@ def _signature_source(loss: Any) -> Any:
     return loss.forward if isinstance(loss, torch.nn.Module) else loss
 
 
-def _as_loss_function(loss: Any, call: Callable[..., Any]) -> _LossFunction:
+def _as_loss_function(loss: Any, call: Callable[..., Any]) -> LossFunction:
     """`call`, to be given the arguments that `loss` takes."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return call(*args, **kwargs)
 
     vars(function)["__signature__"] = inspect.signature(_signature_source(loss))
-    return _LossFunction(function)
+    return LossFunction(function)
 
 
 def _run_function(loss: Any, output: Any, label: Any, sample_weight: Any) -> Any:

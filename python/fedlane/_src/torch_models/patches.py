@@ -9,8 +9,10 @@ from typing import Any
 
 import torch
 
+from fedlane._src.torch_models import internals
+
 # `Function.apply` calls this base's, even if the user took `Custom.apply` before the patch.
-_FUNCTION_BASE = torch.autograd.function._SingleLevelFunction
+_FUNCTION_BASE = internals.FunctionBase
 _is_jit_tracing = torch.jit.is_tracing
 
 

@@ -16,6 +16,7 @@ from fedlane._src.learning.label_broadcast import call_with_aligned_labels
 from fedlane._src.learning.losses import reduce_losses
 from fedlane._src.learning.model import Batch, ForwardPass
 from fedlane._src.learning.unsupported import Unsupported
+from fedlane._src.torch_models import internals
 from fedlane._src.torch_models.calling import call_module
 from fedlane._src.torch_models.losses import trace_loss
 from fedlane._src.torch_models.lowerings.normalization import CumulativeAverage
@@ -44,7 +45,7 @@ class Run:
         }
         self._parameters = set(map(id, self._replica.module.parameters()))
         for part in self._modules.values():
-            if isinstance(part, torch.nn.modules.batchnorm._BatchNorm) and part.momentum is None:
+            if isinstance(part, internals.BatchNorm) and part.momentum is None:
                 part.momentum = CumulativeAverage(part)
         # Where each buffer is registered, since forward() may put another tensor there.
         self._buffers = [

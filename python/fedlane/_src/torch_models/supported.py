@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from fedlane._src.torch_models import optimizers
 from fedlane._src.torch_models.lowerings import LOWERINGS
 from fedlane._src.torch_models.views import VIEWS
 
@@ -29,6 +30,7 @@ def supported() -> dict[str, list[str]]:
     return {
         "Modules of torch.nn": sorted(modules - losses),
         "Losses of torch.nn": sorted(losses),
+        "Optimizers of torch.optim": optimizers.supported(),
         "Functions and tensor methods": sorted(
             filter(None, map(_public_name, {*LOWERINGS, *VIEWS}))
         ),

@@ -10,13 +10,13 @@ import torch
 
 from fedlane._src import structure
 from fedlane._src.data.input_spec import example_batch_type, normalize_input_spec
-from fedlane._src.learning.metric_set import MetricList
 from fedlane._src.learning.model import Batch, ForwardPass, Model, ModelWeights
 from fedlane._src.learning.traced_optimizer import OptimizerContext
 from fedlane._src.specs import Array
 from fedlane._src.torch_models import losses
 from fedlane._src.torch_models.calling import call_module
 from fedlane._src.torch_models.memory import TORCH_DTYPES
+from fedlane._src.torch_models.metrics import TorchMetrics
 from fedlane._src.torch_models.nests import as_plain_nest, main_output, map_tensors
 from fedlane._src.torch_models.run import Run
 from fedlane._src.torch_models.side_effects import refuse_side_effects
@@ -47,7 +47,7 @@ class TorchModel(Model):
         # The modes in which forward's side effects are known to be harmless.
         self._checked_modes: set[bool] = set()
         super().__init__(
-            weights, MetricList(() if metrics is None else metrics), input_spec, class_weight
+            weights, TorchMetrics(metrics, losses.is_class_loss(loss)), input_spec, class_weight
         )
 
     def _forward(self, weights: ModelWeights, batch: Batch, training: bool) -> ForwardPass:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -19,6 +18,7 @@ from fedlane._src.torch_models.lowerings import LOWERINGS, Lowering
 from fedlane._src.torch_models.memory import Memory
 from fedlane._src.torch_models.nests import map_instances, map_tensors, tensors_in
 from fedlane._src.torch_models.refusal import NamedRefusal, Refusal, refuse_unless
+from fedlane._src.tracing.interop import signature_mismatch
 from fedlane._src.tracing.tensor import Tensor
 from fedlane._src.tracing.trace import current_trace
 from fedlane.errors import DataError, ModelError
@@ -42,8 +42,17 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         self._expanding: list[Any] = []
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with patches.installed(functools.partial(custom_functions.apply, self)), self:
-            return function(*args, **kwargs)
+        try:
+            with patches.installed(functools.partial(custom_functions.apply, self)), self:
+                return function(*args, **kwargs)
+        except TypeError as error:
+            # torch lets nothing intercept these constructors, and they reject a placeholder.
+            if "got TensorOptions(" in str(error) and "device=meta" in str(error):
+                raise ModelError(
+                    "torch.FloatTensor(x), torch.LongTensor(x) and their like cannot be traced on "
+                    "a tensor of the data or the weights. Write x.float() or x.long()."
+                ).with_traceback(error.__traceback__) from None
+            raise
 
     def wrap(self, values: Any, has_gradient: bool = False) -> Any:
         """Placeholders for nested traced values."""
@@ -132,9 +141,7 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
             operands, options = (memory, *args), kwargs
         else:
             operands, options = map_tensors(
-                lambda tensor: self._operand(
-                    tensor, lowering.keeps_scalars or tensor is sources[0]
-                ),
+                lambda tensor: self._operand(tensor, lowering, tensor is sources[0]),
                 (args, kwargs),
             )
         result = _call_checked(lowering.function, operands, options)
@@ -151,9 +158,10 @@ class Tracer(TorchFunctionMode):  # type: ignore[misc]
         memory.write(target, result, has_gradient)
         return target
 
-    def _operand(self, tensor: Any, keeps_scalar: bool) -> Any:
+    def _operand(self, tensor: Any, lowering: Lowering, is_first: bool) -> Any:
         # A constant scalar may stand for a size or an axis.
-        if not keeps_scalar and tensor.ndim == 0 and not self.memory.is_traced(tensor):
+        is_scalar = tensor.numel() == 1 if lowering.takes_sizes else tensor.ndim == 0
+        if is_scalar and not (is_first or lowering.keeps_scalars or self.memory.is_traced(tensor)):
             return tensor.item()
         return self.memory.read(tensor)
 
@@ -186,9 +194,7 @@ def _call_checked(function: Callable[..., Any], args: Any, kwargs: dict[str, Any
     try:
         return function(*args, **kwargs)
     except TypeError:
-        try:
-            inspect.signature(function).bind(*args, **kwargs)
-        except TypeError as mismatch:
+        if mismatch := signature_mismatch(function, args, kwargs):
             raise Refusal(f"with these arguments ({mismatch})") from None
         raise
 

@@ -61,8 +61,15 @@ def call_as_numpy(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     try:
         return function(*args, **kwargs)
     except TypeError:
-        try:
-            inspect.signature(function).bind(*args, **kwargs)
-        except TypeError as mismatch:
+        if mismatch := signature_mismatch(function, args, kwargs):
             raise ModelError(f"np.{name} runs as fl.ops.{own_name} here: {mismatch}") from None
         raise
+
+
+def signature_mismatch(function: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
+    """Why `function` cannot take these arguments, if it cannot."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as mismatch:
+        return str(mismatch)
+    return None

@@ -13,6 +13,7 @@ from fedlane._src.keras_models.routing import Table
 from fedlane._src.keras_models.session import Refusal
 from fedlane._src.keras_models.values import backend
 from fedlane._src.learning import crossentropy
+from fedlane._src.learning.logits import input_of
 from fedlane._src.ops.arguments import splice
 from fedlane._src.ops.checks import check_index
 from fedlane._src.ops.primitives import emit, floating
@@ -55,7 +56,7 @@ def _scores(
     """As on the TensorFlow backend, the logits behind probabilities are used in any case."""
     scores = floating(output)
     op, operands = current_trace().producer(scores) or ("", ())
-    has_logits = crossentropy._input_of(activation, ops.moveaxis(scores, axis, -1)) is not None
+    has_logits = input_of(activation, ops.moveaxis(scores, axis, -1)) is not None
     # That backend even takes a sigmoid's logits for a softmax's, and the reverse.
     is_mistaken = not has_logits and op in ("sigmoid", "softmax") and backend().name == "tensorflow"
     if from_logits and (has_logits or is_mistaken):

@@ -37,6 +37,18 @@ lowers("byte", is_raw=True)(_converter(torch.uint8))
 lowers("cpu", is_raw=True)(_converter(None))
 
 
+@lowers("cuda", is_raw=True, is_random=True)
+def _cuda(
+    memory: Memory,
+    input: Any,
+    device: Any = None,
+    non_blocking: bool = False,
+    memory_format: Any = None,
+) -> Any:
+    """Constants stay where they are too."""
+    return input
+
+
 @lowers("to", is_raw=True)
 def _to(
     memory: Memory,

@@ -58,7 +58,7 @@ def _column_stack(tensors: list[Tensor]) -> Tensor:
     return ops.concatenate([x if x.ndim > 1 else x.reshape(-1, 1) for x in tensors], 1)
 
 
-@lowers("repeat tile")
+@lowers("repeat tile", takes_sizes=True)
 def _repeat(input: Tensor, *counts: Any, repeats: Any = None, dims: Any = None) -> Tensor:
     return ops.tile(input, sizes_of(counts, repeats or dims))
 
@@ -77,7 +77,7 @@ def _flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     return ops.flip(input, sizes_of(axes, dims))
 
 
-@lowers("roll")
+@lowers("roll", takes_sizes=True)
 def _roll(input: Tensor, shifts: Any, dims: Any = None) -> Tensor:
     return ops.roll(input, shifts, dims)
 
@@ -119,7 +119,7 @@ def _fill_diagonal(input: Tensor, fill_value: Any) -> Tensor:
     return ops.where(on_diagonal, ops.astype(fill_value, input.dtype), input)
 
 
-@lowers("pad")
+@lowers("pad", takes_sizes=True)
 def _pad(input: Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Tensor:
     pairs = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[
         ::-1

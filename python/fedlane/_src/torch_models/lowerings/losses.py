@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
-
-import torch
+from typing import Any, NamedTuple
 
 from fedlane import nn, ops
-from fedlane._src.learning.crossentropy import _input_of
+from fedlane._src.learning.logits import input_of, is_linear_layer
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
+from fedlane._src.torch_models import internals
 from fedlane._src.torch_models.lowerings.arithmetic import xlogy
 from fedlane._src.torch_models.lowerings.reductions import pairwise_distance
 from fedlane._src.torch_models.lowerings.table import lowers
@@ -40,7 +39,7 @@ def _loss(name: str) -> Callable[[Callable[..., Any]], None]:
             **kwargs: Any,
         ) -> Tensor:
             if size_average is not None or reduce is not None:
-                reduction = torch.nn._reduction.legacy_get_string(size_average, reduce)
+                reduction = internals.legacy_reduction(size_average, reduce)
             if reduction not in _REDUCTIONS:
                 raise ValueError(f"{reduction!r} is not a reduction")
             result = function(*map(_as_operand, args), **kwargs)
@@ -86,10 +85,26 @@ def _classes_last(input: Tensor) -> Tensor:
     return ops.moveaxis(input, min(input.ndim - 1, 1), -1)
 
 
-def class_labels(
-    input: Tensor, target: Tensor, ignore_index: int, weight: Any
-) -> tuple[Tensor, Tensor]:
-    """Checked class numbers, and the weight of each: its class's, or 0 if it is ignored."""
+class ClassLabels(NamedTuple):
+    # Checked, and 0 where ignored.
+    numbers: Tensor
+    # Those that are not ignored, and whose class has some weight.
+    kept: Tensor
+    # That of each label's class, and 0 where ignored. None if the classes have no weights.
+    weights: Tensor | None
+
+    def weighted(self, values: Tensor) -> Tensor:
+        return ops.where(self.kept, _weighted(values, self.weights), 0.0)
+
+    def divisor(self) -> Tensor:
+        """With every label ignored torch's mean is NaN, and its gradient 0. Here both are 0."""
+        if self.weights is None:
+            return ops.maximum(ops.sum(self.kept.astype(FLOAT32)), 1.0)
+        total = ops.sum(self.weights)
+        return ops.where(total == 0, 1.0, total)
+
+
+def class_labels(input: Tensor, target: Tensor, ignore_index: int, weight: Any) -> ClassLabels:
     *shape, classes = _classes_last(input).shape
     if [n for n in target.shape if n != 1] != [n for n in shape if n != 1]:
         is_last = target.shape == input.shape[:-1]
@@ -98,18 +113,23 @@ def class_labels(
     target = target.reshape(shape)
     kept = target != ignore_index
     labels = check_index(ops.where(kept, target, 0), classes, "label")
-    return labels, kept.astype(FLOAT32) if weight is None else ops.take(weight, labels) * kept
-
-
-def _masked(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """With every label ignored torch's mean is NaN, and its gradient 0. Here both are 0."""
-    total = ops.sum(weights)
-    return ops.where(weights == 0, 0.0, values), ops.where(total == 0, 1.0, total)
+    if weight is None:
+        return ClassLabels(labels, kept, None)
+    weights = ops.take(weight, labels) * kept
+    return ClassLabels(labels, weights != 0, weights)
 
 
 def _warn_if_from(activation: str, input: Tensor, loss: str, takes: str) -> None:
-    if _input_of(activation, input) is not None:
+    if input_of(activation, input) is not None:
         warn(f"The model's output comes from {activation}, but {loss} takes {takes}. Return those.")
+
+
+def _warn_if_logits(input: Tensor, loss: str, takes: str, instead: str) -> None:
+    if is_linear_layer(input):
+        warn(
+            f"The model's output comes straight from a linear layer, but {loss} takes {takes}. "
+            f"Use {instead}."
+        )
 
 
 def has_soft_labels(input: Tensor, target: Tensor) -> bool:
@@ -136,29 +156,31 @@ def _cross_entropy(
     if has_soft_labels(input, target):
         shares = _classes_last(target) * (1 - label_smoothing) + label_smoothing / classes
         return nn.softmax_cross_entropy(logits, _weighted(shares, weight))
-    labels, weights = class_labels(input, target, ignore_index, weight)
-    values, divisor = _masked(nn.sparse_softmax_cross_entropy(logits, labels) * weights, weights)
+    labels = class_labels(input, target, ignore_index, weight)
+    values = labels.weighted(nn.sparse_softmax_cross_entropy(logits, labels.numbers))
     if label_smoothing:
         uniform = -ops.mean(_weighted(ops.log_softmax(logits), weight), -1)
-        uniform = ops.where(target.reshape(labels.shape) == ignore_index, 0.0, uniform)
+        uniform = ops.where(target.reshape(values.shape) == ignore_index, 0.0, uniform)
         values = (1 - label_smoothing) * values + label_smoothing * uniform
-    return values, divisor
+    return values, labels.divisor()
 
 
 @_loss("nll_loss")
 def _nll_loss(input: Tensor, target: Tensor, weight: Any = None, ignore_index: int = -100) -> Any:
     logs = _classes_last(input)
     _warn_if_from("softmax", logs, "NLLLoss", "log-probabilities, as from log_softmax")
-    labels, weights = class_labels(input, target, ignore_index, weight)
-    if (logits := _input_of("log_softmax", logs)) is not None:
-        values = nn.sparse_softmax_cross_entropy(logits, labels)
+    _warn_if_logits(logs, "NLLLoss", "log-probabilities", "CrossEntropyLoss")
+    labels = class_labels(input, target, ignore_index, weight)
+    if (logits := input_of("log_softmax", logs)) is not None:
+        values = nn.sparse_softmax_cross_entropy(logits, labels.numbers)
     else:
-        values = -ops.take_along_axis(logs, labels[..., None], -1)[..., 0]
-    return _masked(values * weights, weights)
+        values = -ops.take_along_axis(logs, labels.numbers[..., None], -1)[..., 0]
+    return labels.weighted(values), labels.divisor()
 
 
 @_loss("binary_cross_entropy")
 def _binary_cross_entropy(input: Tensor, target: Tensor, weight: Any = None) -> Tensor:
+    _warn_if_logits(input, "BCELoss", "probabilities", "BCEWithLogitsLoss")
     y, p = _paired(input, target), ops.stop_gradient(input)
     # Only values outside [0, 1] reach the check. It gives 0, and is added to stay in the graph.
     y = y + check_index(ops.where((y < 0) | (y > 1), y, 0.0), 2, "binary label")

@@ -18,6 +18,7 @@ from fedlane import nn, ops
 from fedlane._src.ops.checks import check_index
 from fedlane._src.ops.primitives import elementwise
 from fedlane._src.specs import FLOAT32, Array
+from fedlane._src.torch_models import internals
 from fedlane._src.torch_models.lowerings.products import linear
 from fedlane._src.torch_models.lowerings.table import lowers
 from fedlane._src.torch_models.memory import Memory
@@ -160,7 +161,7 @@ def _pack(memory: Memory, input: Any, lengths: Any, batch_first: bool) -> tuple[
         batch_sizes = torch.full(x.shape[1:2], len(x))
     else:
         counts = lengths.numpy()
-        batch_sizes = torch._VF._pack_padded_sequence(torch.empty(x.shape[:2]), lengths, True)[1]
+        batch_sizes = internals.pack_padded_sequence(torch.empty(x.shape[:2]), lengths, True)[1]
     return _packed(memory, x, counts, memory.has_gradient(input)), batch_sizes
 
 

@@ -51,7 +51,7 @@ def _sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: Any
     return _picked("sort", input, _argsort(input, dim, descending), dim)
 
 
-@lowers("topk")
+@lowers("topk", takes_sizes=True)
 def _topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     keys = input if largest else -input if input.dtype == FLOAT32 else ~input
     return _picked("topk", input, ops.top_k(keys, k, dim)[1], dim)

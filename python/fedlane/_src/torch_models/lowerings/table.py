@@ -32,6 +32,8 @@ class Lowering(NamedTuple):
     may_return_input: bool = False
     # It gets tensors for constant scalars too.
     keeps_scalars: bool = False
+    # Its other arguments are sizes, so it gets a number for any constant of one element.
+    takes_sizes: bool = False
 
 
 LOWERINGS: dict[str, Lowering] = {}
