@@ -9,7 +9,9 @@ from keras import optimizers as opt
 from keras.optimizers import schedules
 
 import fedlane as fl
+from fedlane._src.keras_models import optimizers as keras_optimizers
 from fedlane._src.keras_models.training_support import supported
+from fedlane._src.tracing.trace import current_trace
 from keras_fit import common
 from keras_fit.common import algorithms, assert_all_close, batches, floats
 
@@ -169,6 +171,21 @@ def test_every_built_in_is_in_the_table_and_listed():
     expected = common.built_ins(schedules, schedules.LearningRateSchedule)
     assert expected <= {type(o._learning_rate).__name__ for o in optimizers}
     assert expected == set(listed["Keras learning-rate schedules"])
+
+
+def test_plain_sgd_is_the_op_that_the_worker_folds_into_a_product(monkeypatch):
+    steps, real = [], keras_optimizers._KerasOptimizer.step
+
+    def step(self, context, hyperparameters, slots, weights, gradients):
+        changed, moved = real(self, context, hyperparameters, slots, weights, gradients)
+        for new, gradient, weight in zip(moved, gradients, weights, strict=True):
+            op, operands = current_trace().producer(new)
+            steps.append((op, operands[1] is gradient, operands[-1] is weight))
+        return changed, moved
+
+    monkeypatch.setattr(keras_optimizers._KerasOptimizer, "step", step)
+    common.train(linear_model(), [DATA], opt.SGD(0.1))
+    assert set(steps) == {("multiply_add", True, True)}
 
 
 def test_works_with_a_model_that_is_not_keras():

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from keras import ops as K
 
-from keras_models.harness import BACKEND
+from keras_models.harness import BACKEND, floats
 
 MATRIX = np.linspace(-1, 1, 18, dtype="float32").reshape(6, 3)
 KERNEL = np.linspace(-1, 1, 36, dtype="float32").reshape(2, 6, 3)
@@ -131,7 +131,7 @@ KERAS_OPS = {
     "reshape": lambda x: K.reshape(x, (K.shape(x)[0], K.prod(K.array(K.shape(x)[1:])))),
     "roll": lambda x: K.roll(x, 2, -1),
     "scan": lambda x: K.scan(lambda c, row: (K.tanh(c + row), c * row), x[0], x, reverse=True),
-    "scatter": lambda x: K.scatter([[0, 1], [2, 0], [0, 1]], x[0, :3], (3, 2, 6)),
+    "scatter": lambda x: K.scatter(np.array([[0, 1], [2, 0], [0, 1]]), x[0, :3], (3, 2, 6)),
     "searchsorted": lambda x: K.searchsorted(np.array([-1, 0, 0.5], "float32"), x[0, 0]),
     "select": lambda x: K.select([x > 1, x > 0], [x, x * x], 0.5),
     "slice": lambda x: K.slice(x, [0, 1, 2], [1, 2, 3]),
@@ -154,7 +154,11 @@ KERAS_OPS = {
     "vdot": lambda x: K.vdot(x, other(x)) / 10,
     "where": lambda x: K.where(x > 0, x, 0.1 * x),
     "while_loop": lambda x: K.while_loop(
-        lambda y: K.max(K.abs(y)) > 0.7, lambda y: y / 2, x, maximum_iterations=4
+        lambda y: K.max(K.abs(y)) > 0.7,
+        lambda y: y / 2,
+        # JAX cannot differentiate this loop.
+        K.stop_gradient(x) if BACKEND == "jax" else x,
+        maximum_iterations=4,
     ),
     "operators": lambda x: (2 - x) * (x / 3) ** 2 + abs(-x) @ K.ones((6, 6)) / 6,
     "constants first": lambda x: K.arange(6.0) * x + K.cast(K.ones(6) < x, "float32"),
@@ -214,6 +218,40 @@ def tensorflow_calls(tf):
         **table("diag_part matrix_transpose trace", lambda f: f, tf.linalg),
         **table("flip_left_right flip_up_down", lambda f: lambda x: f(image(x)), tf.image),
         "acosh pow": lambda x: tf.acosh(tf.pow(x, 2) + 1.5),
+        "extract_patches": lambda x: [
+            tf.image.extract_patches(tf.reshape(x + 1, (1, 6, 6, 2)), *options)
+            for options in (
+                ([1, 2, 3, 1], [1, 2, 3, 1], [1, 1, 1, 1], "VALID"),
+                ([1, 2, 3, 1], [1, 1, 2, 1], [1, 2, 1, 1], "SAME"),
+                ([1, 4, 4, 1], [1, 4, 4, 1], [1, 1, 1, 1], "SAME"),
+                ([1, 4, 2, 1], [1, 4, 1, 1], [1, 1, 3, 1], "VALID"),
+            )
+        ],
+        "depth_to_space": lambda x: tf.nn.depth_to_space(tf.reshape(x, (1, 3, 3, 8)), 2),
+        "space_to_depth": lambda x: tf.nn.space_to_depth(tf.reshape(x, (1, 4, 6, 3)), 2),
+        "conv2d_transpose": lambda x: [
+            tf.nn.conv2d_transpose(tf.reshape(x, (3, 2, 3, 4)), floats(3, 2, 5, 4), *options)
+            for options in (
+                ((3, 4, 5, 5), 2, "SAME"),
+                ((3, 6, 4, 5), [1, 2, 1, 1], "VALID"),
+            )
+        ],
+        "local_response_normalization": lambda x: tf.nn.local_response_normalization(
+            x[:, None], 1, 2.0, 0.3, 0.75
+        ),
+        "per_image_standardization": lambda x: tf.image.per_image_standardization(image(x)),
+        "rgb_to_grayscale": lambda x: tf.image.rgb_to_grayscale(tf.reshape(x, (3, 4, 2, 3))),
+        "boolean_mask": lambda x: tf.boolean_mask(x, [True, False, True, True], axis=1),
+        "clip_by_norm": lambda x: (tf.clip_by_norm(x, 2.3, [2]), tf.clip_by_norm(x, 1)),
+        "diag": lambda x: tf.linalg.diag(x),
+        "indexing a constant": lambda x: x * tf.constant(floats(7, 6))[tf.argmax(x[0, 0])],
+        "map_fn": lambda x: tf.map_fn(lambda p: p[0] * p[1], (x, other(x)), tf.float32),
+        "normalize": lambda x: tf.linalg.normalize(x, axis=-1),
+        "scalar_mul": lambda x: tf.math.scalar_mul(2.0, x),
+        "vectorized_map": lambda x: tf.vectorized_map(lambda row: tf.tanh(row[0]), x),
+        "weighted_cross_entropy_with_logits": lambda x: tf.nn.weighted_cross_entropy_with_logits(
+            tf.sigmoid(other(x)), x, 3.0
+        ),
         "add_n": lambda x: tf.add_n([x, other(x)]),
         "band_part": lambda x: tf.linalg.band_part(x, 1, 0),
         "batch_normalization moments": lambda x: tf.nn.batch_normalization(

@@ -430,3 +430,23 @@ def test_a_random_composition(seed):
         y = pick(*STEPS[y.ndim] * 2, *ANYWHERE)(pick)(y)
     model = shake(keras.Model(x, L.Dense(2)(y)))
     assert_trains_as_keras(model, batches_for(model, floats(5, *x.shape[1:])), rate=0.03)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: L.GRU(3, return_sequences=True),
+        lambda: L.LSTM(3, return_sequences=True),
+        lambda: L.LSTM(3, go_backwards=True),
+        lambda: L.SimpleRNN(3, return_sequences=True, unroll=True),
+    ],
+)
+def test_masked_first_steps_with_an_initial_state(make):
+    layer = make()
+    tokens = np.array([[0, 0, 1], [0, 2, 0], [0, 0, 0], [3, 0, 4], [0, 5, 6]], "int32")
+
+    def net(tokens, state):
+        states = [state, state * 2] if isinstance(layer, L.LSTM) else [state]
+        return layer(L.Embedding(7, 2, mask_zero=True)(tokens), initial_state=states)
+
+    assert_function_trains(net, tokens, (3,))

@@ -83,7 +83,13 @@ def overwrite(self, x):
     return x * self.w
 
 
+@K.custom_gradient
+def reverse_gradient(x):
+    return x * 1.0, lambda *args, upstream=None: -(args[0] if upstream is None else upstream)
+
+
 CASES = {
+    "a custom gradient": lambda self, x: reverse_gradient(x * self.w),
     "reading a tensor's value": lambda self, x: x * float(K.max(x)),
     "reading a tensor's value in Python": lambda self, x: x * float(self.w.numpy()[0]),
     "keras.ops.convert_to_numpy": lambda self, x: x * float(K.convert_to_numpy(self.w)[0]),

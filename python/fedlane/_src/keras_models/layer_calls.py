@@ -29,6 +29,8 @@ REFUSED = {
     "SpectralNormalization": "it rewrites a trainable weight in call()",
 }
 
+_TF_CUSTOM_GRADIENT = "tensorflow.python.ops.custom_gradient"
+
 
 def patches() -> Iterator[routing.Patch]:
     layer = backend().keras.layers.Layer
@@ -67,6 +69,8 @@ def note_failure(error: Exception) -> None:
         if package_of(frame) in ("tensorflow", "jax") and not frame.f_code.co_name.startswith("<"):
             what = vars(error).get("_function") or f"a call into {package_of(frame)} ({what})"
             break
+    if any(frame.f_globals.get("__name__") == _TF_CUSTOM_GRADIENT for frame, _ in frames):
+        what = routing.CUSTOM_GRADIENT
     session.current().refuse(what, session.user_line(reversed(frames)))
 
 

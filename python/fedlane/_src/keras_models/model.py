@@ -93,7 +93,10 @@ class _KerasBased(Model):
             with Unsupported() as unsupported:
                 for what in overridden:
                     unsupported.add(what, model.name)
-            raise ModelError("Pass a loss, or a model that was compiled with one.")
+            raise ModelError(
+                "Pass a loss, or a model that was compiled with one. If add_loss gives the whole "
+                "objective, pass loss=lambda y_true, y_pred: 0.0."
+            )
         names = getattr(model, "output_names", None)
         self._network = network.Network(model)
         self._loss = losses.ModelLoss(loss, loss_weights, names)

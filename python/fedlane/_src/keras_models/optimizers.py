@@ -14,10 +14,16 @@ import numpy as np
 from fedlane import ops
 from fedlane._src.keras_models import bridge, working_copy
 from fedlane._src.learning.arguments import type_name
-from fedlane._src.learning.traced_optimizer import OptimizerContext, Slot, TracedOptimizer
+from fedlane._src.learning.traced_optimizer import (
+    OptimizerContext,
+    Slot,
+    TracedOptimizer,
+    multiply_add,
+)
 from fedlane._src.specs import TensorType
 from fedlane._src.tracing import dtypes
 from fedlane._src.tracing.tensor import Tensor
+from fedlane._src.tracing.trace import current_trace
 from fedlane.errors import ModelError
 
 _Optimizer = keras.optimizers.Optimizer
@@ -107,7 +113,20 @@ class _KerasOptimizer(TracedOptimizer):
                     "keep the rate that changes in a variable made with add_variable."
                 )
             changed = {name: session.value(variable) for name, variable in built.slots.items()}
-            return changed, [session.value(weight) for weight in built.weights]
+            return changed, [_fused(session.value(weight)) for weight in built.weights]
+
+
+def _fused(new: Tensor) -> Tensor:
+    """`weight - gradient * rate` as the one op that the worker folds into a matrix product."""
+    trace = current_trace()
+    op, terms = trace.producer(new) or ("", ())
+    if op == "subtract":
+        op, factors = trace.producer(terms[1]) or ("", ())
+        if op == "multiply":
+            rate, gradient = sorted(factors, key=lambda factor: factor.ndim)
+            if not rate.ndim:
+                return multiply_add(-rate, gradient, terms[0])
+    return new
 
 
 class _Built:

@@ -16,6 +16,8 @@ from fedlane._src.learning.unsupported import UnsupportedError
 from fedlane._src.tracing.tensor import Tensor
 from fedlane.errors import DataError, ModelError
 
+CUSTOM_GRADIENT = "a custom gradient (write it with keras.ops.stop_gradient)"
+
 
 class Rule(NamedTuple):
     """How one function is traced."""
@@ -79,6 +81,17 @@ def while_tracing(real: Callable[..., Any], traced: Callable[..., Any]) -> Calla
         return (real if session.state.session is None else traced)(*args, **kwargs)
 
     return call
+
+
+def with_custom_gradient(real: Callable[..., Any]) -> Callable[..., Any]:
+    """Refuses traced arguments to `real`, since a trace would see only the forward half."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if values.is_traced((args, kwargs)):
+            raise Refusal(CUSTOM_GRADIENT)
+        return real(*args, **kwargs)
+
+    return while_tracing(real, call)
 
 
 def answer(name: str, real: Callable[..., Any], rule: Rule | None, args: Any, kwargs: Any) -> Any:

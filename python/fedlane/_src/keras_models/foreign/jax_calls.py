@@ -12,7 +12,7 @@ import numpy as np
 
 from fedlane import ops
 from fedlane._src.keras_models import foreign, session
-from fedlane._src.keras_models.routing import Patch, Routed, Table
+from fedlane._src.keras_models.routing import Patch, Routed, Table, with_custom_gradient
 from fedlane._src.keras_models.rules import nn as keras_nn
 from fedlane._src.keras_models.values import OPERATORS, Traced, as_tensor, is_traced
 
@@ -51,6 +51,8 @@ tensor_attribute = foreign.numpy_attribute
 
 
 def patches() -> Iterator[Patch]:
+    custom = importlib.import_module("jax").custom_vjp
+    yield custom, "__call__", with_custom_gradient(custom.__call__)
     yield from _functions()
     # JAX's arrays do not leave an operator to a Keras variable on their right.
     array = type(importlib.import_module("jax.numpy").zeros(()))

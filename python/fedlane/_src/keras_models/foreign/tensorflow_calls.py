@@ -18,6 +18,7 @@ from typing import Any
 from fedlane._src.keras_models import routing, session
 from fedlane._src.keras_models.foreign.tensorflow_rules import RULES
 from fedlane._src.keras_models.routing import Patch, Rule, while_tracing
+from fedlane._src.keras_models.rules import core
 from fedlane._src.keras_models.session import Refusal
 from fedlane._src.keras_models.values import Traced, is_traced
 
@@ -36,6 +37,35 @@ def patches() -> Iterator[Patch]:
     # Every random op with a hidden state starts here.
     seeds = importlib.import_module("tensorflow.python.framework.random_seed")
     yield seeds, "get_seed", while_tracing(seeds.get_seed, _refuse_seed)
+    tf = sys.modules["tensorflow"]
+    compiled = type(tf.function(lambda: None))
+    yield compiled, "__call__", _uncompiled(compiled.__call__)
+    for name, rule in _LOOPS.items():
+        yield tf, name, routing.Routed(f"tf.{name}", getattr(tf, name), Rule(rule, True, True))
+
+
+def _uncompiled(real: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs a `tf.function` as Python. In a comparison too, whose weights its graph would keep."""
+
+    @functools.wraps(real)
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_internal = str(getattr(self.python_function, "__module__", "")).startswith("tensorflow.")
+        if session.state.session is None and (session.state.twins is None or is_internal):
+            return real(self, *args, **kwargs)
+        return self.python_function(*args, **kwargs)
+
+    return call
+
+
+def _map(fn: Callable[[Any], Any], elems: Any, *hints: Any, **options: Any) -> Any:
+    """The other arguments declare the result's type, or say how to schedule the loop."""
+    if options.get("back_prop") is False:
+        raise Refusal("back_prop=False")
+    return core.map_rows(fn, elems)
+
+
+# These are not offered to dispatchers.
+_LOOPS = {"map_fn": _map, "vectorized_map": _map}
 
 
 def stand_ins() -> dict[int, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedlane import nn, ops
+from fedlane._src.keras_models.foreign import tensorflow_images
 from fedlane._src.keras_models.routing import Rule, Table
 from fedlane._src.keras_models.rules import core, image, math, numpy, random, training, windows
 from fedlane._src.keras_models.rules import nn as keras_nn
@@ -19,7 +20,7 @@ from fedlane._src.keras_models.values import backend, graph_dtype
 from fedlane._src.tracing.tensor import Tensor
 from fedlane.errors import ModelError
 
-RULES = Table()
+RULES = Table(tensorflow_images.RULES)
 
 _UNARY = """
     abs ceil cos cosh erf exp expm1 floor log log1p logical_not negative reciprocal round rsqrt
@@ -81,6 +82,7 @@ _add({f"math.reduce_{n}": numpy.reduction(getattr(ops, own)) for n, own in _REDU
 _add({f"nn.{name}": numpy.unary(keras_nn.RULES[name].function) for name in _ACTIVATIONS.split()})
 _add(
     {
+        "__operators__.getitem": lambda x, key: ops.asarray(x)[key],
         "argsort": lambda x, axis, direction, stable: ops.argsort(
             x if direction == "ASCENDING" else -x, axis
         ),
@@ -89,6 +91,7 @@ _add(
         "fill": lambda shape, value: ops.full(shape, value),
         "image.flip_left_right": lambda x: ops.flip(x, -2),
         "image.flip_up_down": lambda x: ops.flip(x, -3),
+        "linalg.diag": lambda x: ops.where(np.eye(x.shape[-1], dtype=bool), x[..., None], 0),
         "linalg.diag_part": lambda x: ops.diagonal(x, 0, -2, -1),
         "linalg.matrix_transpose": lambda x: x.mT,
         "linalg.matvec": lambda a, b: ops.matmul(a, ops.expand_dims(b, -1))[..., 0],
@@ -101,6 +104,7 @@ _add(
         ),
         "math.divide_no_nan": numpy.divide_no_nan,
         "math.log_sigmoid": numpy.unary(nn.log_sigmoid),
+        "math.scalar_mul": lambda scalar, x: ops.multiply(scalar, x),
         "math.squared_difference": lambda a, b: ops.square(ops.subtract(a, b)),
         "math.unsorted_segment_sum": lambda x, ids, count: training.segment_sum(x, ids, count),
         "nn.batch_normalization": lambda x, mean, variance, offset, scale, epsilon: (
@@ -125,6 +129,9 @@ _add(
         ),
         "nn.sparse_softmax_cross_entropy_with_logits": lambda y, x: nn.sparse_softmax_cross_entropy(
             x, y
+        ),
+        "nn.weighted_cross_entropy_with_logits": lambda y, x, weight: (
+            -(nn.log_sigmoid(x) * y * weight + nn.log_sigmoid(-x) * (1 - y))
         ),
         "ones_like": lambda x, dtype: ops.ones_like(x, graph_dtype(dtype)),
         "random.categorical": lambda x, count, dtype, seed: random.categorical(x, count),
@@ -228,6 +235,26 @@ def norm(x: Tensor, order: Any, axis: Any, keepdims: bool | None) -> Tensor:
     if axis is None:
         return ops.norm(x.ravel(), order).reshape((1,) * x.ndim if keepdims else ())
     return ops.norm(x, order, axis, bool(keepdims))
+
+
+@RULES.rule("linalg.normalize")
+def normalize(x: Tensor, order: Any, axis: Any) -> tuple[Tensor, Tensor]:
+    length = norm(x, order, axis, True)
+    return x / length, length
+
+
+@RULES.rule()
+def clip_by_norm(x: Any, limit: Any, axes: Any) -> Tensor:
+    squares = ops.sum(ops.square(x), axes, keepdims=True)
+    return ops.multiply(x, limit) * ops.rsqrt(ops.maximum(squares, ops.square(limit)))
+
+
+@RULES.rule()
+def boolean_mask(x: Any, mask: Any, axis: int | None) -> Tensor:
+    if isinstance(mask, Tensor):
+        raise Refusal("the result's shape depends on the mask's values (multiply by the mask)")
+    picked: Tensor = x[(slice(None),) * (axis or 0) + np.nonzero(mask)]
+    return picked
 
 
 @RULES.rule("math.l2_normalize")

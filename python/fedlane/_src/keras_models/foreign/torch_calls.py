@@ -167,6 +167,8 @@ def patches() -> Iterator[Patch]:
         rules[name] = Rule(functools.partial(_draw, draw), always=True)
     for name, rule in rules.items():
         yield torch, name, Routed(f"torch.{name}", getattr(torch, name), rule)
+    function = torch.autograd.Function
+    yield function, "apply", classmethod(routing.with_custom_gradient(function.apply.__func__))
 
 
 def stand_ins() -> dict[int, Any]:
