@@ -1,5 +1,6 @@
 """Keeps each system in a process of its own, so that its threads and memory are its own."""
 
+import contextlib
 import importlib
 import multiprocessing
 import os
@@ -30,10 +31,11 @@ def serve(
     run, parameters = contender.prepare(workload, shards)
     result = run()
     pipe.send((time.perf_counter() - start, [np.array(p) for p in parameters(result)]))
-    while pipe.recv():
-        start = time.perf_counter()
-        run()
-        pipe.send(time.perf_counter() - start)
+    with contextlib.suppress(EOFError):
+        while pipe.recv():
+            start = time.perf_counter()
+            run()
+            pipe.send(time.perf_counter() - start)
 
 
 class Isolated:

@@ -9,6 +9,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import chart
 import numpy as np
 from isolated import Isolated
 from workloads import STANDARD, WORKLOADS, Workload
@@ -55,20 +56,23 @@ def check_agreement(workload: Workload, systems: dict[str, Isolated]) -> None:
             raise SystemExit(f"{name} computes another round than PyTorch: off by {error:.2%}")
 
 
-def report(systems: dict[str, Isolated], gflop: float, ceiling: float) -> None:
+def report(systems: dict[str, Isolated], gflop: float, ceiling: float) -> dict[str, float]:
+    """Prints a line for each system, and returns its ratio."""
+    ratios = {}
     peer = min((systems[name].seconds for name in PEERS), key=statistics.median)
     print(
         f"{'':17}median ms{'quartiles':>20}  GFLOP/s  ceiling  peak MB  first s  faster peer / this"
     )
     for name, system in systems.items():
         low, median, high = (1000 * value for value in statistics.quantiles(system.seconds))
-        ratio = statistics.median(p / t for p, t in zip(peer, system.seconds, strict=True))
+        ratios[name] = statistics.median(p / t for p, t in zip(peer, system.seconds, strict=True))
         spread, rate = f"{low:.1f} to {high:.1f}", 1000 * gflop / median
         print(
             f"{name:17}{median:9.1f}{spread:>20}{rate:9.1f}{rate / ceiling:9.0%}"
-            f"{system.finish() / 1e6:9.0f}{system.first_round_seconds:9.2f}{ratio:20.2f}",
+            f"{system.finish() / 1e6:9.0f}{system.first_round_seconds:9.2f}{ratios[name]:20.2f}",
             flush=True,
         )
+    return ratios
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -81,6 +85,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--avx2", action="store_true", help="hold every system to AVX2")
     parser.add_argument("--portable", action="store_true", help="time the portable tier too")
     parser.add_argument("--dense-inputs", action="store_true", help="use noise, which has no zeros")
+    parser.add_argument("--chart", type=Path, help="draw the best tier's ratios in this file")
     args = parser.parse_args()
     args.workloads = WORKLOADS if args.workloads == ["all"] else args.workloads or STANDARD
     if unknown := set(args.workloads) - set(WORKLOADS):
@@ -108,6 +113,7 @@ def main() -> None:
             environment = {"FEDLANE_ISA": tier["name"], "KERAS_BACKEND": "torch"}
             contenders[f"Fedlane {tier['name']}"] = ("fedlane", environment)
 
+    ratios = {}
     for name in args.workloads:
         gflop = WORKLOADS[name].gflop()
         print(f"\n{name}: {gflop:.2f} GFLOP a round", flush=True)
@@ -119,7 +125,9 @@ def main() -> None:
         for _ in range(args.repeats):
             for system in systems.values():
                 system.time_round()
-        report(systems, gflop, ceiling)
+        ratios[name] = list(report(systems, gflop, ceiling).values())[len(PEERS)]
+    if args.chart:
+        chart.draw(ratios, f"{machine['cpu']}, {args.cores} core(s)", args.chart)
 
 
 if __name__ == "__main__":
