@@ -52,7 +52,7 @@ def depth_to_space(x: Tensor, block: int) -> Tensor:
 
 
 @RULES.rule("nn.space_to_depth")
-def space_to_depth(x: Tensor, block: int) -> Tensor:
+def space_to_depth(x: Tensor, block: int) -> Any:
     window = (1, block, block, 1)
     return extract_patches(x, window, window, (1, 1, 1, 1), "VALID")
 

@@ -95,6 +95,13 @@ def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: Any =
 
 @RULES.rule(always=True)
 def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
+    if backend().name == "jax" and np.ndim(x) > 1:
+        # There, each line along the axis gets an order of its own.
+        shape = np.shape(x)
+        orders = _fixed(seed, "shuffle", np.indices(shape)[axis], axis)
+        if orders is None:
+            orders = ops.argsort(ops.random.uniform(size=shape), axis)
+        return ops.take_along_axis(x, orders, axis)
     count = np.shape(x)[axis]
     order = _fixed(seed, "shuffle", np.arange(count))
     return ops.take(
