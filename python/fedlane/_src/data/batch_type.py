@@ -75,7 +75,8 @@ def _find_parts(batch: Any) -> tuple[Any, Any, Any]:
     if isinstance(batch, Mapping):
         if "x" not in batch or "y" not in batch:
             raise DataError(
-                f"{_FORMS}, but this one has the keys {list(batch)}; regroup it with map"
+                f"{_FORMS}, but this one has the keys {list(batch)}; regroup it with map, "
+                "or in a DataLoader's collate_fn"
             )
         weights = [key for key in _WEIGHT_KEYS if key in batch][:1]
         if extra := [key for key in batch if key not in ("x", "y", *weights)]:
