@@ -178,3 +178,13 @@ def test_logits_of_a_torch_module_taken_for_probabilities_get_a_warning():
     model = models.from_torch_module(torch_net(), losses.SparseCategoricalCrossentropy())
     with pytest.warns(fl.errors.FedlaneWarning, match="from_logits=True"):
         small.evaluate(model, small.clients(4))
+
+
+def test_a_loss_that_cancels_to_nothing_is_no_false_alarm():
+    net = torch_net()
+    with torch.no_grad():
+        offset = float(net(torch.as_tensor(X, dtype=torch.float32)).exp().mean()) + 1e-7
+    model = models.from_torch_module(net, lambda output, _: (output.exp() - offset).mean())
+    result = models.check(model, BATCH)
+    assert result.loss < 1e-6
+    assert result.ok

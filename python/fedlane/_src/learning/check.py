@@ -22,6 +22,8 @@ from fedlane.errors import ModelError
 # Some gradients are 0 but for rounding, such as that of a bias before batch norm. So none is
 # measured against less than this share of the largest.
 _GRADIENT_FLOOR = 1e-2
+# Nor is a loss, whose terms may cancel, measured against less than this.
+_LOSS_FLOOR = 1e-3
 _SHOWN_GRADIENTS = 5
 _HEADING = "largest difference"
 
@@ -103,7 +105,7 @@ def check(
 
     outputs, loss = (
         _compare_outputs(ours.outputs, theirs[0]),
-        _compare("loss", ours.loss, theirs[1]),
+        _compare("loss", ours.loss, theirs[1], _LOSS_FLOOR),
     )
     gradients = _compare_gradients(model, ours.gradients, theirs[2])
     result = CheckResult(
