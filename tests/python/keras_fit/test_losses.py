@@ -127,7 +127,11 @@ def test_every_built_in_is_in_the_table_and_listed():
     assert expected == set(supported()["Keras losses"])
 
 
-@pytest.mark.parametrize("loss", ["mse", "bce", Pinball(0.8), fl.learning.losses.Huber()], ids=str)
+@pytest.mark.parametrize(
+    "loss",
+    ["mse", "bce", Pinball(0.8), fl.learning.losses.Huber()],
+    ids=lambda loss: getattr(loss, "name", loss),
+)
 def test_flat_labels_meet_a_column_of_predictions(loss):
     def trained(labels):
         model = from_keras_model(common.dense(1, "sigmoid"), loss=loss)
