@@ -123,7 +123,11 @@ def test_dropped_backend_stops_its_worker():
     assert_gone(worker.pid, worker.address)
 
 
-def test_many_backends_leak_no_threads_or_descriptors():
+def test_many_backends_leak_no_threads_or_descriptors(request):
+    # A process with a large heap collects rarely.
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
     def usage():
         return threading.active_count(), len(os.listdir("/proc/self/fd"))
 

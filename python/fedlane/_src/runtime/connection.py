@@ -133,6 +133,9 @@ class Connection:
         if self._process:
             self._process.stop()
         self._channel.close()
+        # Their shared memory must not wait for the garbage collector.
+        for stream in self._idle[:]:
+            stream.region = None
 
     def _explain(self, symptom: str) -> str:
         if self._process:
