@@ -96,7 +96,7 @@ void Softmax(benchmark::State& state, const Kernels* kernels) {
 }
 
 void Register(const Tier& tier) {
-  const auto add = [&](const std::string& name, auto function, auto... arguments) {
+  const auto add = [&](const std::string& name, auto function, const auto&... arguments) {
     return benchmark::RegisterBenchmark((name + "/" + tier.name).c_str(), function, arguments...);
   };
   if (tier.name != "portable") add("FmaCeiling", FmaCeiling, tier.name);

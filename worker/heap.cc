@@ -16,7 +16,8 @@ void Heap::KeepFreedMemory() {
 }
 
 void Heap::Tick() {
-  if (users_ > 0 || quiet_ticks_ >= kTicksToTrim || ++quiet_ticks_ < kTicksToTrim) return;
+  if (users_ > 0 || quiet_ticks_ >= kTicksToTrim) return;
+  if (++quiet_ticks_ < kTicksToTrim) return;
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif

@@ -63,6 +63,7 @@ MapChain::MapChain(const Graph& graph, const Group& group, const cpu::Kernels& k
     instructions_.push_back(std::move(instruction));
   }
   std::vector<bool> zeros;
+  zeros.reserve(group.inputs.size());
   for (const ValueId id : group.inputs) zeros.push_back(IsScalarZero(graph, id));
   MergeInstructions(zeros);
   ReuseRegisters();
