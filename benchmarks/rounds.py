@@ -18,6 +18,8 @@ KERNEL_BENCHMARKS = Path(__file__).parents[1] / "build" / "benchmarks" / "kernel
 PEERS = {"PyTorch": "torch", "JAX": "jax"}
 # Rounding flips a few ReLUs, so the rounds agree only to a small share of the distance they move.
 AGREEMENT = 0.02
+# Beyond this, the portable tier would take most of the time.
+MOST_PORTABLE_GFLOP = 6
 AVX2_ONLY = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -83,7 +85,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=15, help="default: %(default)s")
     parser.add_argument("--cores", type=int, default=1, help="default: %(default)s")
     parser.add_argument("--avx2", action="store_true", help="hold every system to AVX2")
-    parser.add_argument("--portable", action="store_true", help="time the portable tier too")
     parser.add_argument("--dense-inputs", action="store_true", help="use noise, which has no zeros")
     parser.add_argument("--chart", type=Path, help="draw the best tier's ratios in this file")
     args = parser.parse_args()
@@ -104,12 +105,11 @@ def main() -> None:
     print(f"{machine['cpu']}, {args.cores} core(s), FMA ceiling {ceiling:.0f} GFLOP/s")
     print(", ".join(f"{name} {version(package)}" for name, package in PEERS.items()))
 
-    left_out = {"portable": not args.portable, "avx512": args.avx2}
     contenders = {name: (system, AVX2_ONLY if args.avx2 else {}) for name, system in PEERS.items()}
     for tier in machine["tiers"]:
         if tier["missing_features"]:
             print(f"{tier['name']} is not measured: no {', '.join(tier['missing_features'])}")
-        elif not left_out.get(tier["name"]):
+        elif not (args.avx2 and tier["name"] == "avx512"):
             environment = {"FEDLANE_ISA": tier["name"], "KERAS_BACKEND": "torch"}
             contenders[f"Fedlane {tier['name']}"] = ("fedlane", environment)
 
@@ -120,6 +120,7 @@ def main() -> None:
         systems = {
             label: Isolated(system, name, args.dense_inputs, environment)
             for label, (system, environment) in contenders.items()
+            if gflop <= MOST_PORTABLE_GFLOP or label != "Fedlane portable"
         }
         check_agreement(WORKLOADS[name], systems)
         for _ in range(args.repeats):

@@ -129,7 +129,8 @@ class Workload:
         x = torch.from_numpy(self.shards()[0][0][:2])
         # The fused kernels of LSTM and attention would go uncounted.
         unfused = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
-        with torch.backends.mkldnn.flags(False), unfused, FlopCounterMode(display=False) as count:
+        plain = torch.backends.mkldnn.flags(False, allow_tf32=None)
+        with plain, unfused, FlopCounterMode(display=False) as count:
             self.model()(x).sum().backward()
         return count.get_total_flops() / len(x) * sum(self.client_sizes) / 1e9
 
