@@ -2,6 +2,7 @@
 
 import re
 
+import jax
 import pytest
 
 from fedlane._src.keras_models.supported import supported
@@ -13,7 +14,9 @@ from keras_models.random_cases import RANDOM_CASES
 @pytest.mark.parametrize("name", CASES)
 def test_a_round_equals_keras(name):
     make, inputs = CASES[name]
-    assert_function_trains(make(), *inputs)
+    # On JAX, this layer's own gradient is not the same with jit as without.
+    with jax.disable_jit(name.startswith("AutoContrast")):
+        assert_function_trains(make(), *inputs)
 
 
 def test_every_supported_layer_has_a_case():
