@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import h5py
 import numpy as np
 import openpyxl
 import pyarrow
@@ -30,6 +31,8 @@ from fedlane._src.datasets.idx import read_idx
 from fedlane._src.program import state_file, state_tree
 from fedlane._src.readers import tf_example
 from fedlane._src.recipes.saved_recipe import Recipe
+from fedlane._src.specs import FLOAT32, TensorType
+from fedlane._src.tracing.trace import Trace
 from fedlane.simulation import datasets
 from public_data import formats
 from tables import samples
@@ -127,6 +130,44 @@ def sqlite_samples(folder):
 @target(sqlite_samples)
 def sqlite(data, folder):
     read_clients(datasets.read_tff_sqlite(put(folder / "a.sqlite", data)))
+
+
+HDF5_CLIENT = {"label": ["<i4", 2], "pixels": [">f4", 2, 3], "text": ["T", 2], "word": ["S3", 2]}
+HDF5_LAYOUTS = [
+    {"examples": {"a": HDF5_CLIENT, "b": HDF5_CLIENT | {"label": ["<i4,f8", 2]}, "c": "a"}},
+    {"examples": {"a": {"x": ["?", 0], "y": ["V<u2", 0]}, "b": {"x": None, "y": 3}, "c": "o:/"}},
+]
+
+
+def write_hdf5(group, layout):
+    """A dict is a group, a list an array's type and shape, and a text a link."""
+    for name, member in layout.items():
+        key = name.encode(errors="surrogateescape")
+        if isinstance(member, dict):
+            write_hdf5(group.create_group(key), member)
+        elif isinstance(member, list):
+            kind, *shape = member
+            if kind == "T" or kind.startswith("V"):
+                kind = h5py.string_dtype() if kind == "T" else h5py.vlen_dtype(kind[1:])
+            # Only the largest sizes are stated and never allocated: the reader must refuse them.
+            group.create_dataset(key, [size if size > 2**32 else size % 9 for size in shape], kind)
+        elif isinstance(member, str):
+            file, _, path = member.rpartition(":")
+            group[key] = h5py.ExternalLink("absent.h5", path) if file else h5py.SoftLink(path)
+        else:
+            group[key] = h5py.Empty("f") if member is None else member
+
+
+@target(lambda _: [as_json(layout) for layout in HDF5_LAYOUTS])
+def hdf5(data, folder):
+    """A sound file of any layout. Its bytes are the HDF5 library's to parse."""
+    try:
+        layout = json.loads(data)
+        with h5py.File(folder / "a.h5", "w") as root:
+            write_hdf5(root, layout)
+    except Exception:
+        return
+    read_clients(datasets.read_tff_hdf5(folder / "a.h5"))
 
 
 PLAY = "ROMEO:\nBut, soft!\nWhat light\u2014\n\nJULIET:\nAy me!\n\nROMEO:\nShe speaks:\n"
@@ -258,6 +299,18 @@ def call(data, _):
     if kind in CALLS:
         with messages.blaming("aggregator"):
             catalog.interpreter(kind, text).value(text)
+
+
+@target(lambda _: [b"ij,jk->ik|23,31", b"...ii,...j , k|1233,22,0", b"bA,,bA->|12,,32"])
+def einsum(data, _):
+    """Subscripts, then a digit for each axis of each operand. NumPy must give the same shape."""
+    subscripts, _, sizes = data.decode(errors="replace").partition("|")
+    shapes = [tuple(ord(size) % 4 for size in text[:5]) for text in sizes.split(",")[:4]]
+    with Trace() as trace:
+        result = fl.ops.einsum(subscripts, *(trace.input(TensorType(FLOAT32, s)) for s in shapes))
+    # NumPy refuses spaces only inside "..." and "->".
+    expected = np.einsum(subscripts.replace(" ", ""), *map(np.ones, shapes), optimize=False)
+    assert result.shape == expected.shape
 
 
 SETTINGS = b"""data = "fashion_mnist"

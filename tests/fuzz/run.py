@@ -1,91 +1,110 @@
-"""Runs the fuzzers side by side. Each keeps its corpus, log and findings in build/fuzz/NAME."""
+"""Runs the fuzzers, one a core. Each keeps its corpus, log and findings in build/fuzz/NAME."""
 
 import argparse
 import hashlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build"
 HELPERS = HERE.parent / "python"
-NAMES = ("requests", "graphs", "parsers")
+WORKER_FUZZERS = ("requests", "graphs")
+LIBFUZZER_FLAGS = [
+    "-timeout=60",
+    "-max_len=32768",
+    "-len_control=0",
+    "-rss_limit_mb=4096",
+    "-print_final_stats=1",
+]
+SETTINGS = {
+    "PYTHONPATH": str(HELPERS),
+    # A request may ask for more memory than there is, and the worker must refuse it.
+    "ASAN_OPTIONS": "allocator_may_return_null=1",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+}
 
 
-def seed(name, corpus):
-    sys.path.insert(0, str(HELPERS))
-    import traffic
-
-    for data in getattr(traffic, name)():
-        (corpus / hashlib.sha1(data).hexdigest()).write_bytes(data)
-
-
-def start(name, seconds, parsers):
+def prepare(name):
+    """Returns its command."""
     folder = BUILD / "fuzz" / name
     shutil.rmtree(folder / "findings", ignore_errors=True)
     for part in "corpus", "findings":
         (folder / part).mkdir(parents=True, exist_ok=True)
-    if name == "parsers":
-        command = [sys.executable, HERE / "fuzz_parsers.py", folder, *parsers]
-    else:
-        if not any((folder / "corpus").iterdir()):
-            seed(name, folder / "corpus")
-        command = [BUILD / f"address/tests/fuzz/fuzz_{name}", folder / "corpus"]
-    command += [f"-max_total_time={seconds}", "-timeout=60", "-max_len=32768", "-len_control=0"]
-    command += [
-        "-rss_limit_mb=4096",
-        "-print_final_stats=1",
-        f"-artifact_prefix={folder}/findings/",
-    ]
-    # A request may ask for more memory than there is, and the worker must refuse it.
-    settings = {"PYTHONPATH": str(HELPERS), "ASAN_OPTIONS": "allocator_may_return_null=1"}
-    settings["UBSAN_OPTIONS"] = "print_stacktrace=1"
-    with open(folder / "log", "w") as log:
-        return subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | settings)
+    flags = [*LIBFUZZER_FLAGS, f"-artifact_prefix={folder}/findings/"]
+    if name not in WORKER_FUZZERS:
+        return [sys.executable, HERE / "fuzz_parser.py", name, folder, *flags]
+    if not any((folder / "corpus").iterdir()):
+        import traffic
+
+        for data in getattr(traffic, name)():
+            (folder / "corpus" / hashlib.sha1(data).hexdigest()).write_bytes(data)
+    return [BUILD / f"address/tests/fuzz/fuzz_{name}", folder / "corpus", *flags]
 
 
-def report(name, status, wall, cpu):
-    """Returns whether it ran to its end, and found nothing."""
-    folder = BUILD / "fuzz" / name
-    log = (folder / "log").read_text(errors="replace")
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def fuzz(name, command, seconds):
+    """Counts CPU time, so that a busy machine fuzzes no less. Returns whether all went well."""
+    with open(BUILD / "fuzz" / name / "log", "w") as log:
+        child = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | SETTINGS)
+    used = 0
+    while True:
+        try:
+            return report(name, child.wait(timeout=1), used)
+        except subprocess.TimeoutExpired:
+            used = cpu_seconds(child.pid)
+        # Until libFuzzer has begun, the signal would kill it.
+        if used >= seconds and "INITED" in read_log(name):
+            child.send_signal(signal.SIGUSR1)
+
+
+def read_log(name):
+    return (BUILD / "fuzz" / name / "log").read_text(errors="replace")
+
+
+def report(name, status, cpu):
+    folder, log = BUILD / "fuzz" / name, read_log(name)
     runs = re.findall(r"number_of_executed_units: (\d+)", log) or [0]
     edges = re.findall(r"cov: (\d+)", log) or [0]
-    print(
-        f"{name}: {int(runs[-1]):,} inputs in {wall:.0f} s ({cpu:.0f} s of CPU), {edges[-1]} edges"
-    )
-    if (counts := folder / "executions.json").exists():
-        print(f"  {counts.read_text()}")
+    lines = [f"{name}: {int(runs[-1]):,} inputs in {cpu:.0f} s of CPU, {edges[-1]} edges"]
     findings = [path for path in (folder / "findings").iterdir() if "slow-unit" not in path.name]
-    for path in sorted(findings):
-        print(f"  found {path}")
+    lines += [f"  found {path}" for path in sorted(findings)]
     has_failed = status or not int(edges[-1])
     if has_failed:
-        print(f"  it failed, or saw no coverage: see {folder / 'log'}")
+        lines.append(f"  it failed, or saw no coverage: see {folder / 'log'}")
+    print("\n".join(lines), flush=True)
     return not has_failed and not findings
 
 
 def main():
+    sys.path.insert(0, str(HELPERS))
+    from parsers import TARGETS
+
+    known = [*WORKER_FUZZERS, *TARGETS]
     parser = argparse.ArgumentParser(prog="./dev fuzz", description=__doc__)
-    parser.add_argument("--seconds", type=int, default=600)
-    choices = f"{', '.join(NAMES)}, or a target in tests/fuzz/parsers.py; by default all"
-    parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME", help=choices)
+    parser.add_argument("--seconds", type=int, default=600, help="of CPU time, for each fuzzer")
+    choices = f"any of {', '.join(known)}; by default all"
+    parser.add_argument("names", nargs="*", default=known, metavar="NAME", help=choices)
     flags = parser.parse_args()
-    parsers = [name for name in flags.names if name not in NAMES]
-    running = {}
-    for name in NAMES:
-        if name in flags.names or (name == "parsers" and parsers):
-            child = start(name, flags.seconds, parsers)
-            running[child.pid] = name, child, time.monotonic()
-    is_clean = True
-    while running:
-        pid, status, usage = os.wait4(-1, 0)
-        name, _, began = running.pop(pid)
-        is_clean &= report(name, status, time.monotonic() - began, usage.ru_utime + usage.ru_stime)
-    return 0 if is_clean else 1
+    if unknown := [name for name in flags.names if name not in known]:
+        parser.error(f"there is no fuzzer {unknown[0]}; choose {choices}")
+    commands = {name: prepare(name) for name in flags.names}
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+    try:
+        runs = [pool.submit(fuzz, *pair, flags.seconds) for pair in commands.items()]
+        failures = [run for run in runs if not run.result()]
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":
