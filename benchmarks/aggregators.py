@@ -10,7 +10,7 @@ import statistics
 from typing import Any
 
 import numpy as np
-from algorithm_costs import cpu_clock
+from timing import cpu_clock
 
 import fedlane as fl
 from fedlane import aggregators as agg

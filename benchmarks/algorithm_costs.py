@@ -6,53 +6,19 @@ model around it. Everything is interleaved, and an added time is the median of p
 
 import argparse
 import functools
-import os
-import random
-import statistics
-import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from timing import Clock, Task, interleave, median_with_interval, one_core
 
 import fedlane as fl
 from fedlane import ops, tree
 from fedlane.learning import algorithms, optimizers, templates
 
-Key = TypeVar("Key")
-Task = Callable[[], Any]
-Clock = Callable[[], float]
-
 PLAIN = "FedAvg"
 STRENGTH, CLIP, NOISE = 0.01, 1.0, 0.5
 POPULATIONS = (100, 1_000, 10_000, 100_000)
 COHORT = 50
-
-
-def cpu_clock(worker_pid: int) -> Clock:
-    """The seconds for which this process and the worker have run."""
-    # Linux's encoding of what clock_getcpuclockid returns.
-    worker = ~worker_pid << 3 | 2
-    return lambda: time.process_time() + time.clock_gettime(worker)
-
-
-def interleave(tasks: Mapping[Key, Task], repeats: int, clock: Clock) -> dict[Key, np.ndarray]:
-    """Milliseconds for each repeat, after one to warm up. The order is shuffled each time."""
-    times: dict[Key, list[float]] = {key: [] for key in tasks}
-    order = random.Random(0)
-    for _ in range(1 + repeats):
-        for key in order.sample(list(tasks), len(tasks)):
-            start = clock()
-            tasks[key]()
-            times[key].append(1000 * (clock() - start))
-    return {key: np.array(values[1:]) for key, values in times.items()}
-
-
-def median_with_interval(values: Iterable[float]) -> str:
-    """With the order statistics that hold the true median with a chance of about 95%."""
-    ordered = sorted(values)
-    outside = max(int(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5) - 1, 0)
-    return f"{statistics.median(ordered):.2f} ({ordered[outside]:.2f} to {ordered[~outside]:.2f})"
 
 
 def processes(model: Any, rate: float, clients: int) -> dict[str, Any]:
@@ -224,12 +190,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.repeats < 2:
         parser.error("--repeats must be at least 2")
-    # Before JAX and the worker start their threads, which inherit the core.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
-    with fl.backends.local(threads=1) as backend:
-        worker = backend.workers[0]
-        clock = cpu_clock(worker.pid) if args.cpu_time else time.perf_counter
-        print(f"One core, {worker.isa}, {'CPU' if args.cpu_time else 'elapsed'} time\n")
+    with one_core(args.cpu_time) as clock:
         added_costs(args.repeats, clock, args.profile)
         client_state_costs(5 * args.repeats, clock)
 

@@ -4,13 +4,11 @@ The two take turns on one core, and a ratio is the median of those within a turn
 """
 
 import argparse
-import os
 import runpy
-import time
 from pathlib import Path
 
 import numpy as np
-from algorithm_costs import Clock, cpu_clock, interleave, median_with_interval
+from timing import Clock, interleave, median_with_interval, one_core
 from workloads import WORKLOADS, cross_entropy
 
 import fedlane as fl
@@ -53,12 +51,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.repeats < 2 or not set(args.workloads) <= set(WORKLOADS):
         parser.error(f"--repeats must be at least 2, and workloads among {', '.join(WORKLOADS)}")
-    # Before the worker starts its threads, which inherit the core.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
-    with fl.backends.local(threads=1) as backend:
-        worker = backend.workers[0]
-        clock = cpu_clock(worker.pid) if args.cpu_time else time.perf_counter
-        print(f"One core, {worker.isa}, {'CPU' if args.cpu_time else 'elapsed'} time\n")
+    with one_core(args.cpu_time) as clock:
         print(f"{'':10}{'built-in ms':>12}{'Core ms':>12}{'ratio (95% interval)':>24}", end="")
         print(f"{'largest difference':>20}")
         for name in args.workloads:
