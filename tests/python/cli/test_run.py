@@ -14,6 +14,8 @@ import pytest
 import fedlane as fl
 import manual
 from cli.common import HEADER, PATIENTS, model_bytes, patients, read_csv, write_csv, write_patients
+from fedlane._src.cli import options
+from fedlane._src.tables.options import Options
 from runtime.processes import PATIENCE, wait_until
 
 
@@ -60,19 +62,22 @@ def test_a_messy_file_gives_the_clean_one_s_model(fedlane):
 
 
 def test_a_killed_command_resumes_to_the_bits_of_an_unbroken_one(fedlane):
-    line = f"{PATIENTS} --model 'mlp(8, dropout=0.2)' --clients-per-round 2 --rounds 400"
+    line = f"{PATIENTS} --model 'mlp(8, dropout=0.2)' --clients-per-round 2"
     line += " --checkpoint-every 25 --evaluate-every 50 --no-save-plots"
     command = [sys.executable, "-m", "fedlane", *shlex.split(line), "--out", "killed"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
+    # It cannot finish, however late the kill comes.
+    with subprocess.Popen([*command, "--rounds", "1000000000"], stdout=subprocess.DEVNULL) as child:
         try:
             wait_until(Path("killed/model.safetensors").exists)
         finally:
             child.kill()
     assert child.returncode == -signal.SIGKILL
-    assert fl.simulation.load_run("killed").stopped == "unfinished"
+    saved = fl.simulation.load_run("killed")
+    assert saved.stopped == "unfinished"
     assert Path("killed/settings.toml").exists()
-    subprocess.run(command, check=True, timeout=PATIENCE, capture_output=True)
-    fedlane(f"{line} --out whole")
+    total = str(saved.rounds + 400)
+    subprocess.run([*command, "--rounds", total], check=True, timeout=PATIENCE, capture_output=True)
+    fedlane(f"{line} --rounds {total} --out whole")
     assert model_bytes("killed") == model_bytes("whole")
     killed, whole = map(fl.simulation.load_run, ("killed", "whole"))
     assert killed["train/loss"] == whole["train/loss"]
@@ -214,7 +219,7 @@ def test_a_regression_is_in_the_label_s_own_units(fedlane, model):
         ("--model 'mlp(1000000000)'", 1, "the limit"),
         ("--model absent.py", 1, "Cannot read the model file absent.py"),
         ("--partition 'iid(1000)'", 1, "--partition: "),
-        ("--clients-per-round 4", 1, "3"),
+        ("--clients-per-round 4", 1, "cannot sample 4 clients from 3"),
         ("--out .", 1, "not a run's folder"),
         ("--config absent.toml", 1, "absent.toml: No such file"),
         ("--config patients.csv", 2, "not TOML"),
@@ -231,8 +236,5 @@ def test_an_error_is_one_line_that_names_the_flag(fedlane, flags, status, messag
 
 
 def test_every_option_of_a_table_has_a_flag():
-    from fedlane._src.cli import options
-    from fedlane._src.tables.options import Options
-
     flags = {option.key for option in options.TABLE + options.FORMAT}
     assert flags == set(Options.__dataclass_fields__) - {"preprocessing"}

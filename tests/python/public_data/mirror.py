@@ -15,6 +15,8 @@ class Mirror(http.server.ThreadingHTTPServer):
         # What goes wrong with the next requests, in order.
         self.faults = []
         self.closing = threading.Event()
+        # A "pause" lasts until this is set.
+        self.resumed = threading.Event()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -22,6 +24,7 @@ class Mirror(http.server.ThreadingHTTPServer):
 
     def __exit__(self, *_):
         self.closing.set()
+        self.resumed.set()
         self.shutdown()
         self.server_close()
 
@@ -58,8 +61,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                     break
             return None
         self.wfile.write(body[: len(body) // 2])
-        if fault in ("stall", "pause"):
-            server.closing.wait(30 if fault == "stall" else 0.5)
+        if fault == "stall":
+            server.closing.wait(30)
+        if fault == "pause":
+            server.resumed.wait()
         if fault not in ("cut", "stall"):
             self.wfile.write(body[len(body) // 2 :])
         return None

@@ -4,9 +4,8 @@ import hashlib
 import lzma
 import os
 import socket
-import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import pytest
 from fedlane._src.datasets import cache, transfer
 from fedlane._src.datasets.download import Published, fetch, fetch_unpacked
 from fedlane.errors import DataError
+from runtime.processes import PATIENCE, Child, in_thread, wait_until
 
 CONTENT = np.random.default_rng(0).bytes(200_000)
 HOME = "file:///nonexistent/file.bin"
@@ -61,7 +61,8 @@ def test_where_the_cache_is(monkeypatch, tmp_path):
     ],
 )
 def test_a_broken_transfer_goes_on(mirror, target, monkeypatch, faults, expected):
-    monkeypatch.setattr(transfer, "_SILENCE_SECONDS", 1.0)
+    if "stall" in faults:
+        monkeypatch.setattr(transfer, "_SILENCE_SECONDS", 1.0)
     mirror.faults = [*faults]
     assert fetch(FILE, None).read_bytes() == CONTENT
     assert starts(mirror) == expected
@@ -147,17 +148,25 @@ def test_a_proxy_does_not_capture_a_local_mirror(mirror, target, monkeypatch):
     assert mirror.requests == [(FILE.name, 0)]
 
 
-def test_threads_and_processes_share_one_download(mirror, target):
+def test_threads_and_processes_share_one_download(mirror, target, monkeypatch):
+    """The download ends only after all three have found no file, and asked for its lock."""
     mirror.faults = ["pause"]
+    asking = mock.Mock(wraps=cache._wait_until)
+    monkeypatch.setattr(cache, "_wait_until", asking)
     script = (
+        "from fedlane._src.datasets import cache\n"
         "from fedlane._src.datasets.download import Published, fetch\n"
-        f"print(flush=True); print(fetch({FILE!r}, None).stat().st_size)"
+        "wait = cache._wait_until\n"
+        "cache._wait_until = lambda *arguments: print('asking') or wait(*arguments)\n"
+        f"print(fetch({FILE!r}, None).stat().st_size)"
     )
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as other:
-        other.stdout.readline()
-        with ThreadPoolExecutor(2) as pool:
-            assert set(pool.map(lambda _: fetch(FILE, None).read_bytes(), "ab")) == {CONTENT}
-        assert int(other.communicate(timeout=60)[0]) == len(CONTENT)
+    with Child([sys.executable, "-u", "-c", script]) as other:
+        threads = [in_thread(fetch, FILE, None) for _ in range(2)]
+        assert other.read_line() == "asking"
+        wait_until(lambda: len(asking.call_args_list) == 2)
+        mirror.resumed.set()
+        assert {thread.result(PATIENCE).read_bytes() for thread in threads} == {CONTENT}
+        assert int(other.read_line()) == len(CONTENT)
     assert len(mirror.requests) == 1
 
 
