@@ -69,8 +69,8 @@ def test_every_public_builder_is_listed(fedlane):
 
 
 @pytest.fixture
-def later_additions(monkeypatch):
-    """Public names of other shapes than today's. The builders record what they are given."""
+def added_names(monkeypatch):
+    """Exports names with signatures of their own. The builders record what they are given."""
     seen = {}
     fed_avg = fl.learning.algorithms.build_weighted_fed_avg
     sgdm = fl.learning.optimizers.build_sgdm
@@ -114,11 +114,11 @@ def later_additions(monkeypatch):
     return seen
 
 
-def test_later_additions_need_no_edit(fedlane, later_additions):
+def test_any_public_name_is_reachable_without_being_listed(fedlane, added_names):
     def run(name, flags):
-        later_additions.clear()
+        added_names.clear()
         fedlane(f"{PATIENTS} --rounds 1 --out {name} {flags}")
-        return later_additions
+        return added_names
 
     nested = "--aggregator 'wrapping_factory(1.0, Factory.fixed(noise=2))'"
     assert run("a", f"--algorithm 'with_strength(0.1)' {nested}") == {

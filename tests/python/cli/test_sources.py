@@ -1,17 +1,15 @@
 """Data that is no table of features, and the models that are chosen for it."""
 
-import json
 from pathlib import Path
 from unittest import mock
 
-import h5py
 import numpy as np
 import pytest
 
 import fedlane as fl
 from cli.common import read_csv
 from fedlane._src.readers import sources
-from public_data.formats import example, write_sqlite
+from public_data.formats import example, idx_bytes, write_hdf5, write_leaf, write_sqlite
 
 
 def stripes(count, side=8, seed=0):
@@ -40,9 +38,8 @@ def test_a_named_data_set_is_partitioned_and_scaled(fedlane):
     Path("idx").mkdir()
     for split, seed in ("train", 0), ("t10k", 1):
         images, labels = stripes(100, 28, seed)
-        for name, array in ("images-idx3", images), ("labels-idx1", labels.astype(np.uint8)):
-            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-            Path(f"idx/{split}-{name}-ubyte").write_bytes(header + array.tobytes())
+        for name, array in ("images-idx3", images), ("labels-idx1", labels):
+            Path(f"idx/{split}-{name}-ubyte").write_bytes(idx_bytes(array))
     line = """run --data 'mnist("idx")' --partition 'dirichlet(4, 5.0)' --model linear"""
     assert "100 in 4 clients" in fedlane(f"{line} --rounds 10 --out a").out
     assert (final(), final("test/num_examples")) == (1, 100)
@@ -68,11 +65,10 @@ def test_a_large_population_is_sampled(fedlane):
 def test_leaf(fedlane):
     images, labels = stripes(120)
     users = {
-        f"u{i}": {"x": (images[i::3] / 255).reshape(40, -1).tolist(), "y": list(labels[i::3] * 1.0)}
+        f"u{i}": ((images[i::3] / 255).reshape(40, -1).tolist(), list(labels[i::3] * 1.0))
         for i in range(3)
     }
-    content = {"users": list(users), "num_samples": [40] * 3, "user_data": users}
-    Path("leaf.json").write_text(json.dumps(content))
+    write_leaf(Path("leaf.json"), users)
     assert "3 classes" in fedlane("run --data leaf.json --rounds 20 --out a").out
     assert final() == 1
     assert "regression" in fedlane("run --data leaf.json --task regression --rounds 1 --out b").out
@@ -80,11 +76,9 @@ def test_leaf(fedlane):
 
 def test_named_features(fedlane):
     images, labels = stripes(90)
-    with h5py.File("tff.h5", "w") as file:
-        for i in range(3):
-            fields = {"image": images, "label": labels, "coarse": labels // 2}
-            for name, array in fields.items():
-                file[f"examples/c{i}/{name}"] = array[i::3]
+    fields = {"image": images, "label": labels, "coarse": labels // 2}
+    clients = {f"c{i}": {name: array[i::3] for name, array in fields.items()} for i in range(3)}
+    write_hdf5("tff.h5", clients)
     line = "run --data tff.h5 --model linear --rounds 20"
     assert "3 classes, from images of 8 x 8, scaled" in fedlane(f"{line} --out a").out
     assert final() == 1

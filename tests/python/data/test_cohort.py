@@ -192,14 +192,10 @@ def test_a_stalled_source_is_named_while_it_stalls_and_can_be_interrupted(monkey
         seen.append((category, str(message)))
         os.kill(os.getpid(), signal.SIGINT)
 
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with warnings.catch_warnings(), pytest.raises(KeyboardInterrupt):
-            warnings.simplefilter("always", FedlaneWarning)
-            warnings.showwarning = interrupt
-            read_cohort({"slow": stuck()})
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with warnings.catch_warnings(), pytest.raises(KeyboardInterrupt):
+        warnings.simplefilter("always", FedlaneWarning)
+        warnings.showwarning = interrupt
+        read_cohort({"slow": stuck()})
     ((category, message),) = seen
     assert category is FedlaneWarning
     assert message.startswith("client 'slow': the data source has stalled")

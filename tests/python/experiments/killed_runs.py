@@ -14,6 +14,15 @@ from pathlib import Path
 import fedlane as fl
 from experiments import study
 
+# What a run imports only when it needs it, and each fork would import again.
+LATE_IMPORTS = (
+    "fedlane._src.runtime.connection",
+    "importlib.metadata",
+    "numpy.ma",
+    "numpy.random",
+    "safetensors.numpy",
+)
+
 
 def run(folder):
     stopping = fl.simulation.EarlyStopping(restore_best_weights=True)
@@ -39,10 +48,7 @@ def die_at(step):
 
 
 def main(root):
-    late = (
-        "fedlane._src.runtime.connection importlib.metadata numpy.ma numpy.random safetensors.numpy"
-    )
-    for module in late.split():
+    for module in LATE_IMPORTS:
         importlib.import_module(module)
     for step in itertools.count():
         if (child := os.fork()) == 0:

@@ -15,7 +15,7 @@ import pytest
 import safetensors.numpy
 
 import fedlane as fl
-from experiments import study
+from experiments import killed_runs, study
 from fedlane.errors import FedlaneWarning, StorageError
 from fedlane.simulation import EarlyStopping, load_run
 from learning.small import assert_same_bits
@@ -41,7 +41,7 @@ def test_the_folder_holds_the_run(tmp_path):
 
 
 def test_five_rounds_a_restart_and_five_more_are_ten(tmp_path):
-    """D5. Round 5 is evaluated only because the first run ends there."""
+    """Round 5 is evaluated only because the first run ends there."""
     out = str(tmp_path / "a")
     code = f"from experiments import study; study.run(5, evaluate_every=2, out={out!r})"
     subprocess.run([sys.executable, "-c", code], cwd=HERE.parent, check=True)
@@ -61,15 +61,13 @@ def test_sigkill_at_every_step_of_every_save_changes_no_bit(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    from experiments.killed_runs import run
-
-    run(tmp_path / "whole")
+    killed_runs.run(tmp_path / "whole")
     expected = study.results(tmp_path / "whole")
     killed = list(tmp_path.glob("killed-*"))
     assert len(killed) > 20
     assert any(tmp_path.glob("killed-*/checkpoints/.fedlane-unfinished-*"))
     for folder in killed:
-        run(folder)
+        killed_runs.run(folder)
         assert study.results(folder) == expected, folder
         assert not list(folder.rglob("*unfinished*"))
 

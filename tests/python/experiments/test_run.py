@@ -54,7 +54,6 @@ def test_evaluation_is_that_of_the_pooled_rows(kind):
 
 
 def test_one_argument_gives_each_clients_scores_and_weights_by_id():
-    """D1."""
     history = study.run(1, sampler=None, per_client="weights")
     assert set(history.client_metrics) == set(history.client_weights) == set(study.IDS)
     data, test = study.population(), study.population(1)

@@ -8,7 +8,6 @@ import pytest
 import safetensors.numpy
 
 import fedlane as fl
-import manual
 from experiments import stored_values, study
 from fedlane._src.experiments import configuration
 from learning.small import assert_same_bits
@@ -56,11 +55,3 @@ def test_a_later_version_goes_on_with_a_run(tmp_path, monkeypatch):
         resumed = stored_values.version_1_run(5, tmp_path / "run")
     whole = stored_values.version_1_run(5, None)
     assert resumed["test/loss"] == pytest.approx(whole["test/loss"], rel=1e-4)
-
-
-def test_the_manuals_code_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert manual.run("run-files")["saved"]["round"] == 3
-    names = manual.run("experiments")
-    assert names["history"].final["test/accuracy"] > 0.9
-    assert len(names["results"].runs) == 8

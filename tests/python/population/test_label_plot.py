@@ -1,7 +1,6 @@
-"""The plot of labels by client, and the helpers that keep users' text literal."""
+"""The plot of labels by client."""
 
 import io
-import itertools
 import pickle
 
 import matplotlib
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 
 from fedlane._src.extras import require
-from fedlane._src.spreadsheet_text import protect, restore
 from fedlane.errors import DataError
 from fedlane.simulation import partitioners
 from fedlane.simulation.datasets import ClientData
@@ -50,15 +48,6 @@ def test_targets_that_are_not_classes_need_a_function():
         data.plot_labels()
     grid = data.plot_labels(lambda x, y: y > 0.5).axes[1]
     assert grid.images[0].get_array().tolist() == [[0.75], [0.25]]
-
-
-def test_formulas_are_protected_and_restored():
-    for cell in "=1+1", "+a", "-1+1", "@x", " =1", "\t1", "\r":
-        assert protect(cell) == "'" + cell
-    for cell in "", "a=1", "-1", "-0.5e-3", "'tis", "007":
-        assert protect(cell) == cell
-    for letters in itertools.product(["", "'", "=", "-", "1", " ", "\t"], repeat=4):
-        assert restore(protect("".join(letters))) == "".join(letters)
 
 
 def test_a_missing_extra_gives_the_install_command():

@@ -7,8 +7,6 @@ import struct
 
 import numpy as np
 
-import fedlane as fl
-
 
 def _varint(value):
     value, out = value % 2**64, b""
@@ -55,6 +53,23 @@ def write_sqlite(path, splits, index=True):
     return path
 
 
+def write_hdf5(path, clients):
+    """`clients` is {client: {feature: values}}."""
+    import h5py  # Here, so that the other writers do without it.
+
+    with h5py.File(path, "w") as file:
+        for client, features in clients.items():
+            for name, values in features.items():
+                file[f"examples/{client}/{name}"] = values
+    return path
+
+
+def idx_bytes(array):
+    """An IDX file of unsigned bytes, as MNIST's are."""
+    header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+    return header + array.astype(np.uint8).tobytes()
+
+
 def leaf(clients):
     return {
         "users": list(clients),
@@ -66,32 +81,3 @@ def leaf(clients):
 def write_leaf(path, clients):
     path.write_text(json.dumps(leaf(clients)))
     return path
-
-
-def columns(dataset):
-    return next(iter(dataset.batch(len(dataset))))
-
-
-def pairs(data):
-    return {name: [(x.tolist(), y.tolist()) for x, y in data[name]] for name in data}
-
-
-def train(model, clients, learning_rate, rounds, seed=0):
-    """Each round's metrics, and the last weights."""
-    process = fl.learning.algorithms.build_weighted_fed_avg(
-        model, fl.learning.optimizers.build_sgdm(learning_rate), seed=seed
-    )
-    state, history = process.initialize(), []
-    for _ in range(rounds):
-        state, metrics = process.next(state, clients)
-        history.append(metrics["client_work"]["train"])
-    return history, process.get_model_weights(state).trainable
-
-
-def softmax_regression(features, classes):
-    return fl.learning.models.FunctionalModel(
-        ([np.zeros((features, classes)), np.zeros(classes)], []),
-        lambda weights, x, training: fl.nn.dense(x, *weights[0]),
-        fl.learning.losses.SparseCategoricalCrossentropy(from_logits=True),
-        metrics=[fl.learning.metrics.SparseCategoricalAccuracy("accuracy")],
-    )

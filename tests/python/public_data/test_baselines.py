@@ -6,7 +6,7 @@ import manual
 from fedlane._src.baselines import cifar100 as cifar100_task
 from fedlane.errors import DataError, ModelError
 from fedlane.simulation.baselines import ClientSpec, cifar100, emnist, shakespeare
-from public_data.formats import train
+from public_data.common import train
 
 SPEC = ClientSpec(num_epochs=1, batch_size=5)
 characters = emnist.create_character_recognition_task
@@ -48,7 +48,7 @@ def test_parameter_counts(create, options, parameters):
     ],
 )
 def test_tffs_character_ids(snippet, ids):
-    """G25, from TFF's char_prediction_preprocessing_test.py."""
+    """From TFF's char_prediction_preprocessing_test.py."""
     preprocess = make(prediction, sequence_length=len(ids) - 1).datasets.train_preprocess_fn
     ((x, y),) = preprocess(fl.data.Dataset.from_tensor_slices({"snippets": [snippet]}))
     assert (x.tolist(), y.tolist()) == ([ids[:-1]], [ids[1:]])

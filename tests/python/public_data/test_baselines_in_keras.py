@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fedlane.simulation.baselines import ClientSpec, cifar100, emnist, shakespeare
-from public_data.formats import train
+from public_data.common import train
 
 tf = pytest.importorskip("tensorflow")
 keras = pytest.importorskip("keras")

@@ -7,7 +7,8 @@ import pytest
 from fedlane._src.readers import spool
 from fedlane.errors import DataError, FedlaneWarning
 from fedlane.simulation.datasets import read_leaf
-from public_data.formats import columns, leaf, pairs, softmax_regression, train, write_leaf
+from public_data.common import columns, pairs, softmax_regression, train
+from public_data.formats import leaf, write_leaf
 
 CLIENTS = {"x": ([[0.5, 1], [2, -3]], [0.0, 1.0]), "y": ([], []), "José": ([[4, 5]], [2])}
 ROWS = {"x": [([0.5, 1], 0), ([2, -3], 1)], "y": [], "José": [([4, 5], 2)]}

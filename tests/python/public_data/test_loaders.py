@@ -2,7 +2,6 @@ import gzip
 import hashlib
 import io
 import lzma
-import struct
 import tarfile
 
 import numpy as np
@@ -11,7 +10,8 @@ import pytest
 from fedlane._src.datasets import cifar10, cifar100, fashion_mnist, mnist, shakespeare
 from fedlane.errors import DataError
 from fedlane.simulation import baselines, datasets
-from public_data.formats import columns, example, train, write_sqlite
+from public_data.common import columns, train
+from public_data.formats import example, idx_bytes, write_sqlite
 
 RANDOM = np.random.default_rng(0)
 
@@ -29,9 +29,8 @@ def test_idx_datasets(mirror, monkeypatch, tmp_path, module, folder):
     for split, rows in ("train", 5), ("t10k", 3):
         for kind, shape in ("images-idx3", (rows, 28, 28)), ("labels-idx1", (rows,)):
             arrays.append(RANDOM.integers(0, 10, shape, np.uint8))
-            header = struct.pack(f">HBB{len(shape)}I", 0, 8, len(shape), *shape)
             name = f"{folder}/{split}-{kind}-ubyte.gz"
-            checksums[name] = publish(mirror, name, gzip.compress(header + arrays[-1].tobytes()))
+            checksums[name] = publish(mirror, name, gzip.compress(idx_bytes(arrays[-1])))
     with pytest.raises(DataError, match="not the published"):
         module.load_arrays()
     files = [file._replace(checksum=checksums[file.name]) for file in module._FILES]

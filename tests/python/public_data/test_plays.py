@@ -4,7 +4,7 @@ from fedlane._src.readers.characters import CHARACTERS
 from fedlane.errors import DataError, FedlaneWarning
 from fedlane.simulation import baselines
 from fedlane.simulation.datasets import read_plays
-from public_data.formats import pairs, train
+from public_data.common import pairs, train
 
 PLAY = """First Citizen:
 Before we proceed any further, hear me speak:

@@ -7,7 +7,7 @@ import pytest
 
 from fedlane.errors import DataError
 from fedlane.simulation.datasets import synthetic
-from public_data.formats import columns, softmax_regression, train
+from public_data.common import columns, softmax_regression, train
 
 
 def features(data):

@@ -13,15 +13,8 @@ import pytest
 from fedlane._src.readers import spool
 from fedlane.errors import DataError, FedlaneWarning
 from fedlane.simulation.datasets import read_leaf, read_tff_hdf5, read_tff_sqlite
-from public_data.formats import columns, example, write_leaf, write_sqlite
-
-
-def write_hdf5(path, clients):
-    with h5py.File(path, "w") as file:
-        for client, features in clients.items():
-            for name, values in features.items():
-                file[f"examples/{client}/{name}"] = values
-    return path
+from public_data.common import columns
+from public_data.formats import example, write_hdf5, write_leaf, write_sqlite
 
 
 def test_records_that_tensorflow_wrote(tmp_path):

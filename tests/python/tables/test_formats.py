@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import io
-import json
 import pickle
 import sqlite3
 import zipfile
@@ -17,6 +16,7 @@ import pytest
 from PIL import Image
 
 from fedlane._src.readers import array_cells, limits
+from public_data.formats import write_leaf
 from tables.samples import (
     CLEAN,
     COLUMNS,
@@ -264,9 +264,8 @@ def test_hugging_face(tmp_path, frame, monkeypatch):
 
 
 def test_federated_formats_are_handed_on(tmp_path):
-    clients = {"a": {"x": [[1.0], [2.0]], "y": [0, 1]}}
-    leaf = json.dumps({"users": ["a"], "num_samples": [2], "user_data": clients})
-    train, test = load_table(save(tmp_path, leaf, "leaf.json"), test_fraction=0.5)
+    leaf = write_leaf(tmp_path / "leaf.json", {"a": ([[1.0], [2.0]], [0, 1])})
+    train, test = load_table(leaf, test_fraction=0.5)
     assert (len(train["a"]), len(test["a"])) == (1, 1)
     assert ClientData.from_file(tmp_path).client_ids == ["a"]
     with pytest.raises(DataError, match=r"label_column= cannot be used with .* LEAF"):
