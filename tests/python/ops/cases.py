@@ -249,7 +249,8 @@ def creation_cases():
     yield case("one_hot", np.float32([2, 0]), 3, dtype=bool, smooth=False)
 
 
-def layer_cases():
+def simple_layer_cases():
+    """Those with windows, loops or attention are in layer_cases.py."""
     labels = ints(3, 4, low=0, high=5)
     scale, offset, mean, variance = positive(4), floats(4), floats(4, seed=1), positive(4, seed=1)
     yield case("dense", CUBE, floats(5, 3), floats(3))
@@ -318,7 +319,7 @@ CASES = [
     *product_cases(),
     *layout_cases(),
     *creation_cases(),
-    *layer_cases(),
+    *simple_layer_cases(),
     *adjoint_cases(),
     *LAYER_CASES,
 ]

@@ -22,7 +22,8 @@ WINDOW = {
 
 def case(name, *args, smooth=True, **kwargs):
     """Arrays among the keyword arguments are traced, and differentiated by, like the others."""
-    function, reference = getattr(nn, name, None) or ops.scan, getattr(layer_references, name)
+    function = getattr(nn, name, None) or getattr(ops, name)
+    reference = getattr(layer_references, name)
     traced = {key: kwargs.pop(key) for key in ("initial_state", "mask", "bias") if key in kwargs}
     return Case(function, reference, args, kwargs, smooth, traced)
 

@@ -49,7 +49,7 @@ def test_indexing_follows_numpy(seed):
         for function, args in ((with_traced_arrays, (x, key)), (with_constant_arrays, (x,))):
             case = Case(function, function, args)
             case.check_value()
-        case.check_gradient()
+            case.check_gradient()
 
 
 @pytest.mark.parametrize(
