@@ -7,7 +7,7 @@ import tensorflow as tf
 import torch
 
 import fedlane as fl
-from core.test_learning import assert_matches_built_in
+from core.fed_avg import assert_matches_built_in
 from learning import small
 
 

@@ -42,7 +42,7 @@ loader = torch.utils.data.DataLoader(list(zip(x, 3 * x)), batch_size=4)
 print(slope(loader, lambda: tensorflow.keras.optimizers.SGD(1.0)))
 """
 
-IN_CI = [("fedlane", "tensorflow", "torch"), ("torch", "tensorflow", "fedlane")]
+ALWAYS_RUN = [("fedlane", "tensorflow", "torch"), ("torch", "tensorflow", "fedlane")]
 
 
 def run(code):
@@ -54,8 +54,10 @@ def run(code):
 @pytest.mark.parametrize(
     "order",
     [
-        pytest.param(order, id="-".join(order), marks=() if order in IN_CI else pytest.mark.large)
-        for order in itertools.permutations(IN_CI[0])
+        pytest.param(
+            order, id="-".join(order), marks=() if order in ALWAYS_RUN else pytest.mark.large
+        )
+        for order in itertools.permutations(ALWAYS_RUN[0])
     ],
 )
 def test_all_three_work_in_any_import_order(order):

@@ -34,12 +34,12 @@ def dense(units, activation=None, shape=(FEATURES,), **options):
     return seeded(keras.Sequential(layers))
 
 
-def masked_tagger(classes=3):
+def masked_tagger():
     """Gives a softmax for each token, masked where the token is 0."""
     layers = [
         keras.Input((5,), dtype="int32"),
         keras.layers.Embedding(6, 4, mask_zero=True),
-        keras.layers.Dense(classes, "softmax"),
+        keras.layers.Dense(3, "softmax"),
     ]
     return seeded(keras.Sequential(layers))
 

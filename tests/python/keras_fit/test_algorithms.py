@@ -9,7 +9,7 @@ from fedlane._src.learning.personal import personal_positions
 from fedlane.errors import ModelError
 from fedlane.learning import algorithms, models, optimizers
 from learning import papers, small
-from learning.test_tff_values import constant_rows, slope
+from learning.known_gradients import constant_rows, slope
 
 
 def wrapped(network):

@@ -32,7 +32,7 @@ SAMPLE = [
     "test_losses.py::test_the_logits_behind_probabilities_are_used",
     "test_metrics.py::test_masked_steps_do_not_count",
 ]
-WHOLE = ["test_optimizers.py", "test_losses.py", "test_metrics.py"]
+WHOLE = ["test_optimizers.py", "test_losses.py", "test_metrics.py", "test_namesakes.py"]
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])

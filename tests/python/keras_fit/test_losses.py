@@ -110,7 +110,8 @@ def assert_trains_as_keras(model, data, loss, keras_loss=None, class_weight=None
 @pytest.mark.parametrize("name", LOSSES)
 def test_a_clients_round_equals_keras_steps(name):
     loss, activation, labels = LOSSES[name]
-    # Dice is one number for the batch, so nothing is left for weights to weigh.
+    # Dice is one number for the batch, which leaves nothing to weigh. The other two stand for
+    # batches without weights.
     fields = (X, labels) if name in ("dice", "mse", "sparse") else (X, labels, WEIGHTS)
     assert_trains_as_keras(common.dense(3, activation), batches(fields, SIZES), loss)
 

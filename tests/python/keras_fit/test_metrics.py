@@ -11,23 +11,24 @@ from keras import metrics as km
 import fedlane as fl
 from fedlane._src.keras_models.training_support import supported
 from keras_fit import common
-from keras_fit.common import algorithms, assert_all_close, batches, floats, to_numpy
+from keras_fit.common import algorithms, assert_all_close, batches, to_numpy
+from keras_fit.predictions import (
+    BITS,
+    CHANCES,
+    CLASSES,
+    GUESSES,
+    LEVELS,
+    ONE_HOT,
+    REAL,
+    ROWS,
+    SHARES,
+    WEIGHTS,
+    X,
+    echo,
+    uneven_clients,
+)
 
 from_keras_model = fl.learning.models.from_keras_model
-RNG = np.random.default_rng(3)
-ROWS = 40
-X = floats(RNG, ROWS, 4)
-REAL = floats(RNG, ROWS, 4)
-CLASSES = RNG.integers(4, size=ROWS).astype(np.int32)
-ONE_HOT = np.eye(4, dtype=np.float32)[CLASSES]
-BITS = (REAL + X > 0).astype(np.float32)
-# Whole numbers, because Keras's IoU counts in integers.
-WEIGHTS = RNG.integers(4, size=ROWS).astype(np.float32)
-CHANCES = 1 / (1 + np.exp(-X))
-SHARES = CHANCES / CHANCES.sum(axis=1, keepdims=True)
-GUESSES = X.argmax(axis=1).astype(np.float32)
-# Scores with ties. Adding 0 clears negative zeros, which Keras ranks below the others.
-LEVELS = X.round() + 0
 
 
 class Overshoot(km.Metric):
@@ -120,21 +121,6 @@ METRICS = {
     "subclass": (lambda: Overshoot(0.2), REAL, X),
 }
 REFUSED = {"Mean", "Sum"}
-
-
-def echo(metrics):
-    """A model that predicts its input, and is not Keras's."""
-    return fl.learning.models.FunctionalModel(
-        ([np.ones(())], []),
-        lambda weights, x, training: x * weights[0][0],
-        lambda output, label: output.reshape(len(output), -1).sum(axis=1),
-        metrics=metrics,
-    )
-
-
-def uneven_clients(*fields):
-    data = batches(fields, [13, 13, 1, 13])
-    return [data[:3], data[3:]]
 
 
 @pytest.mark.parametrize("weighted", [False, True], ids=["plain", "weighted"])
@@ -331,59 +317,6 @@ def test_bad_metrics_are_named(metrics, message):
     with pytest.raises(fl.errors.ModelError, match=message):
         model = from_keras_model(common.two_heads(), loss="mse", metrics=metrics)
         common.evaluate(model, [[(X, (REAL[:, :1], REAL[:, :3]))]])
-
-
-OWN_LOSSES = [
-    ("MeanSquaredError", {}, REAL, X),
-    ("MeanSquaredError", {"reduction": "sum"}, REAL[:, 0], X[:, :1]),
-    ("MeanAbsoluteError", {"reduction": "mean_with_sample_weight"}, REAL, X),
-    ("Huber", {"delta": 0.5, "reduction": None}, REAL, X),
-    ("BinaryCrossentropy", {"label_smoothing": 0.1}, BITS, CHANCES),
-    ("BinaryCrossentropy", {}, BITS, CHANCES.round()),
-    ("BinaryCrossentropy", {"from_logits": True}, BITS[:, 0], X[:, :1]),
-    ("CategoricalCrossentropy", {"label_smoothing": 0.1}, ONE_HOT, CHANCES),
-    ("CategoricalCrossentropy", {"from_logits": True}, ONE_HOT, X),
-    ("SparseCategoricalCrossentropy", {"label_smoothing": 0.1}, CLASSES, CHANCES),
-    ("SparseCategoricalCrossentropy", {"from_logits": True, "ignore_class": 2}, CLASSES, X),
-]
-OWN_METRICS = [
-    ("SparseCategoricalAccuracy", {}, CLASSES, LEVELS),
-    ("CategoricalAccuracy", {}, ONE_HOT, X),
-    ("BinaryAccuracy", {"threshold": 0.4}, BITS, CHANCES),
-    ("SparseTopKCategoricalAccuracy", {"k": 2}, CLASSES, LEVELS),
-    ("TopKCategoricalAccuracy", {"k": 3}, ONE_HOT, X),
-    ("MeanSquaredError", {}, REAL, X),
-    ("RootMeanSquaredError", {}, REAL, X),
-    ("MeanAbsoluteError", {}, REAL[:, 0], X[:, :1]),
-    ("SparseCategoricalCrossentropy", {}, CLASSES, SHARES),
-    ("CategoricalCrossentropy", {"label_smoothing": 0.1}, ONE_HOT, SHARES),
-    ("BinaryCrossentropy", {"from_logits": True}, BITS, X),
-    ("Precision", {}, BITS, CHANCES),
-    ("Precision", {"top_k": 2, "class_id": 1}, ONE_HOT, SHARES),
-    ("Recall", {"thresholds": [0.3, 0.6]}, BITS[:, 0], CHANCES[:, :1]),
-    ("AUC", {}, BITS, CHANCES),
-    ("AUC", {"curve": "PR", "from_logits": True}, BITS, X),
-    ("F1Score", {}, ONE_HOT, SHARES),
-    ("F1Score", {"average": "weighted", "threshold": 0.5}, BITS, CHANCES),
-]
-
-
-@pytest.mark.parametrize("weights", [[], [WEIGHTS]], ids=["plain", "weighted"])
-@pytest.mark.parametrize(("name", "options", "labels", "predictions"), OWN_LOSSES)
-def test_fedlanes_losses_equal_keras(name, options, labels, predictions, weights):
-    own, theirs = (getattr(m, name)(**options) for m in (fl.learning.losses, keras.losses))
-    given = (labels, predictions, *weights)
-    assert own.name == theirs.name
-    assert_all_close([own(*given)], [to_numpy(theirs(*given))])
-
-
-@pytest.mark.parametrize("weights", [[], [WEIGHTS]], ids=["plain", "weighted"])
-@pytest.mark.parametrize(("name", "options", "labels", "predictions"), OWN_METRICS)
-def test_fedlanes_metrics_equal_keras(name, options, labels, predictions, weights):
-    own, theirs = (getattr(m, name)(**options) for m in (fl.learning.metrics, km))
-    found = common.evaluate(echo([own]), uneven_clients(predictions, labels, *weights))
-    assert theirs.name.rstrip("_0123456789") == own.name
-    assert_all_close([found[own.name]], [to_numpy(theirs(labels, predictions, *weights))])
 
 
 def test_a_sweeps_runs_share_their_metrics_names():

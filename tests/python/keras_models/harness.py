@@ -33,9 +33,9 @@ def ids(*shape, limit=7, seed=0):
     return (rng.integers(1, limit, shape) * (rng.random(shape) < 0.65)).astype("int32")
 
 
-def shake(model, seed=0):
+def shake(model):
     """Moves the weights off their initial zeros and ones, which hide mistakes."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     for weight in model.weights:
         if "float" in weight.dtype:
             weight.assign(numpy(weight) + rng.uniform(0, 0.2, weight.shape).astype("float32"))

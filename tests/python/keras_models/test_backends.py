@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from keras_models.harness import BACKEND
+
 FOLDER = Path(__file__).parent
-OWN = os.environ.get("KERAS_BACKEND", "tensorflow")
-OTHERS = [name for name in ("tensorflow", "jax", "torch") if name != OWN]
+OTHERS = [name for name in ("tensorflow", "jax", "torch") if name != BACKEND]
 REPRESENTATIVE = (
     "masks_reach or statistics_are_averaged or regularizers_are or left_alone or one_error "
     "or compute_with_weights or (calls_of_the_backend and constants) or each_step_draws"

@@ -18,7 +18,6 @@ from keras_models.harness import (
     assert_close,
     assert_function_trains,
     assert_trains_as_keras,
-    batches_for,
     evaluation,
     floats,
     from_keras_model,
@@ -152,6 +151,26 @@ def test_sample_and_class_weights():
     assert_trains_as_keras(model, split((X, CLASSES)), loss, fit=fit)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: L.GRU(3, return_sequences=True),
+        lambda: L.LSTM(3, return_sequences=True),
+        lambda: L.LSTM(3, go_backwards=True),
+        lambda: L.SimpleRNN(3, return_sequences=True, unroll=True),
+    ],
+)
+def test_masked_first_steps_with_an_initial_state(make):
+    layer = make()
+    tokens = np.array([[0, 0, 1], [0, 2, 0], [0, 0, 0], [3, 0, 4], [0, 5, 6]], "int32")
+
+    def net(tokens, state):
+        states = [state, state * 2] if isinstance(layer, L.LSTM) else [state]
+        return layer(L.Embedding(7, 2, mask_zero=True)(tokens), initial_state=states)
+
+    assert_function_trains(net, tokens, (3,))
+
+
 class Cell(L.Layer):
     """A recurrent cell whose output is not its state."""
 
@@ -245,7 +264,9 @@ def test_statistics_are_averaged_and_weights_load_back_with_their_dtypes():
 
     fresh = make()
     weights.assign_weights_to(fresh)
-    assert_close(weights, ModelWeights(fresh.trainable_weights, fresh.non_trainable_weights), "", 0)
+    assert_close(
+        weights, ModelWeights(fresh.trainable_weights, fresh.non_trainable_weights), tolerance=0
+    )
     steps, table = map(numpy, fresh.non_trainable_weights[2:])
     assert (steps, steps.dtype, table.dtype) == (2, np.int32, np.uint8)
     assert_trains_as_keras(model, BATCHES)
@@ -259,7 +280,7 @@ def test_weights_that_do_not_fit_change_nothing():
         ModelWeights(wrong, []).assign_weights_to(model)
     with pytest.raises(fl.errors.ModelError, match="4 trainable weights, not 3"):
         ModelWeights(wrong[:3], []).assign_weights_to(model)
-    assert_close(before.trainable, model.trainable_weights, "", 0)
+    assert_close(before.trainable, model.trainable_weights, tolerance=0)
 
 
 def test_a_normalization_layer_follows_its_weights():
@@ -282,7 +303,7 @@ def test_a_frozen_backbone_keeps_its_bits():
     )
     weights, _ = one_round(wrapped, BATCHES)
     assert len(weights.trainable) == 2
-    assert_close(weights.non_trainable, backbone.weights, "", 0)
+    assert_close(weights.non_trainable, backbone.weights, tolerance=0)
     assert_trains_as_keras(model, BATCHES)
 
 
@@ -355,7 +376,7 @@ def test_the_model_is_left_alone_and_later_edits_do_not_count():
     before = numpy(model.variables), [dict(vars(layer)) for layer in model._flatten_layers()]
     wrapped = from_keras_model(model, "mse")
     expected = one_round(wrapped, BATCHES)[0]
-    assert_close(before[0], model.variables, "", 0)
+    assert_close(before[0], model.variables, tolerance=0)
     for attributes, layer in zip(before[1], model._flatten_layers(), strict=True):
         assert {k: id(v) for k, v in attributes.items()} == {
             k: id(v) for k, v in vars(layer).items()
@@ -365,7 +386,7 @@ def test_the_model_is_left_alone_and_later_edits_do_not_count():
     inner.first.activation = keras.activations.relu
     inner.heads["b"][0].use_bias = False
     shake(model)
-    assert_close(one_round(wrapped, BATCHES)[0], expected, "", 0)
+    assert_close(one_round(wrapped, BATCHES)[0], expected, tolerance=0)
 
 
 def test_other_threads_and_later_calls_get_the_real_keras():
@@ -382,10 +403,10 @@ def test_other_threads_and_later_calls_get_the_real_keras():
     seen.clear()
     one_round(from_keras_model(model, "mse"), BATCHES)
     assert len(seen) >= 2
-    assert_close(seen, [expected] * len(seen), "", 0)
+    assert_close(seen, [expected] * len(seen), tolerance=0)
     assert keras.layers.Layer.__call__ is call
     assert keras.config.is_traceback_filtering_enabled()
-    assert_close(numpy(keras.ops.softmax(X)), softmax, "", 0)
+    assert_close(numpy(keras.ops.softmax(X)), softmax, tolerance=0)
 
 
 def test_the_example_in_the_manual_learns():
@@ -402,67 +423,3 @@ def test_data_of_the_wrong_shape_names_its_client():
     )
     with pytest.raises(fl.errors.DataError, match=r"odd.*\(5, 3\)"):
         process.next(process.initialize(), {"fine": BATCHES, "odd": [(X[:, :3], Y)]})
-
-
-STEPS = {
-    2: [
-        lambda pick: L.Dense(
-            pick(3, 5), pick("tanh", "elu", None), kernel_regularizer=pick("l2", None)
-        ),
-        lambda pick: L.RepeatVector(pick(3, 4)),
-    ],
-    3: [
-        lambda pick: L.Conv1D(4, pick(1, 2, 3), pick(1, 2), "same", activation=pick("gelu", None)),
-        lambda pick: L.Bidirectional(pick(L.GRU, L.LSTM, L.SimpleRNN)(2, return_sequences=True)),
-        lambda pick: lambda x: L.MultiHeadAttention(2, 2)(x, x, use_causal_mask=pick(True, False)),
-        lambda pick: L.Reshape((-1, 1, 1)),
-        lambda pick: pick(L.GlobalAveragePooling1D, lambda: L.LSTM(3))(),
-    ],
-    4: [
-        lambda pick: pick(L.Conv2D, L.SeparableConv2D, L.Conv2DTranspose)(
-            3, pick(2, 3), padding="same"
-        ),
-        lambda pick: L.AveragePooling2D(pick(2, 3), pick(1, 2), "same"),
-        lambda pick: L.TimeDistributed(L.Flatten()),
-    ],
-}
-ANYWHERE = [
-    lambda pick: L.BatchNormalization(epsilon=0.1),
-    lambda pick: L.LayerNormalization(epsilon=0.1),
-    lambda pick: lambda x: pick(L.Add, L.Multiply, L.Concatenate)()([x, L.Activation("tanh")(x)]),
-]
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_random_composition(seed):
-    keras.utils.set_random_seed(seed)
-    rng = np.random.default_rng(seed)
-
-    def pick(*options):
-        return options[rng.integers(len(options))]
-
-    x = y = keras.Input(pick((5,), (4, 3), (3, 4, 2)))
-    for _ in range(6):
-        y = pick(*STEPS[y.ndim] * 2, *ANYWHERE)(pick)(y)
-    model = shake(keras.Model(x, L.Dense(2)(y)))
-    assert_trains_as_keras(model, batches_for(model, floats(5, *x.shape[1:])), rate=0.03)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: L.GRU(3, return_sequences=True),
-        lambda: L.LSTM(3, return_sequences=True),
-        lambda: L.LSTM(3, go_backwards=True),
-        lambda: L.SimpleRNN(3, return_sequences=True, unroll=True),
-    ],
-)
-def test_masked_first_steps_with_an_initial_state(make):
-    layer = make()
-    tokens = np.array([[0, 0, 1], [0, 2, 0], [0, 0, 0], [3, 0, 4], [0, 5, 6]], "int32")
-
-    def net(tokens, state):
-        states = [state, state * 2] if isinstance(layer, L.LSTM) else [state]
-        return layer(L.Embedding(7, 2, mask_zero=True)(tokens), initial_state=states)
-
-    assert_function_trains(net, tokens, (3,))

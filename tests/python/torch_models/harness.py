@@ -128,5 +128,9 @@ class Net(nn.Module):
         return self.function(self, *x)
 
 
+def with_linear(function, **attributes):
+    return Net(function, linear=nn.Linear(4, 3), **attributes)
+
+
 def parameter(*shape, seed=0):
     return nn.Parameter(torch.tensor(floats(*shape, seed=seed)))

@@ -14,8 +14,8 @@ from fedlane._src.learning.personal import personal_positions
 from fedlane.errors import ModelError
 from fedlane.learning import algorithms, models, optimizers
 from learning import papers, small
-from learning.test_server_optimizers import ETA, TAU, algorithm_2
-from learning.test_tff_values import constant_rows, slope
+from learning.adaptive_servers import ETA, TAU, algorithm_2
+from learning.known_gradients import constant_rows, slope
 
 SGD = optimizers.build_sgdm(0.1)
 
@@ -148,10 +148,8 @@ def test_corrections_join_the_steps_kernels_in_the_weights_own_layout():
         return +calls
 
     plain = kernels_in_a_step(small.fed_avg(model))
-    assert (
-        kernels_in_a_step(algorithms.build_weighted_fed_prox(model, 0.1, SGD)).total()
-        == plain.total()
-    )
+    proximal = kernels_in_a_step(algorithms.build_weighted_fed_prox(model, 0.1, SGD))
+    assert proximal.total() == plain.total() > 0
     for process in (
         algorithms.build_scaffold(model, SGD, num_clients=1),
         algorithms.build_weighted_mime_lite(model, optimizers.build_sgdm(0.1, 0.9)),

@@ -56,7 +56,9 @@ def test_later_edits_do_not_reach_the_model():
     loss = nn.CrossEntropyLoss(torch.tensor([1.0, 2.0, 3.0]))
     reference = copy.deepcopy((module, loss))
     model = models.from_torch_module(module, loss)
-    module.scale.zero_(), module.inner[0].weight.data.zero_(), loss.weight.fill_(1)
+    module.scale.zero_()
+    module.inner[0].weight.data.zero_()
+    loss.weight.fill_(1)
     module.factor, module.inner[2] = 0.0, nn.ReLU()
     process = harness.build(model)
     state = process.next(process.initialize(), [batches(4)]).state
@@ -242,7 +244,8 @@ def test_another_thread_uses_torch_as_usual_during_a_trace():
 
     def forward(self, x):
         thread = threading.Thread(target=elsewhere)
-        thread.start(), thread.join()
+        thread.start()
+        thread.join()
         return self.linear(x)
 
     with torch.inference_mode():

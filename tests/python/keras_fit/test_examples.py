@@ -1,23 +1,19 @@
-"""The TFF script with stacked bidirectional LSTMs, on this CPU and on one without AVX-512."""
+"""The forecasting example, also on a CPU without AVX-512, and the manual's page on training."""
 
-import platform
 import re
 import runpy
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import fedlane as fl
 import manual
+from runtime.marks import needs_emulator
 from runtime.processes import WORKER
 
 SCRIPT = Path(__file__).parents[3] / "examples" / "keras_forecast.py"
-can_emulate = shutil.which("qemu-x86_64") and platform.machine() == "x86_64"
-needs_emulator = pytest.mark.skipif(not can_emulate, reason="needs x86-64 and qemu-x86_64")
 
 
 def errors_printed(monkeypatch, capsys, options):
@@ -26,13 +22,13 @@ def errors_printed(monkeypatch, capsys, options):
     return [float(x) for x in re.findall(r"absolute error (\S+)", capsys.readouterr().out)]
 
 
-def test_its_error_falls(monkeypatch, capsys):
+def test_the_forecasts_error_falls(monkeypatch, capsys):
     errors = errors_printed(monkeypatch, capsys, "--rounds 60 --clients 2 --days 3")
     assert len(errors) == 7 and errors[-1] < 0.7 * errors[0]
 
 
 @needs_emulator
-def test_its_error_falls_on_broadwell(monkeypatch, capsys):
+def test_the_forecasts_error_falls_on_broadwell(monkeypatch, capsys):
     monkeypatch.setenv("FEDLANE_WORKER", shlex.join(["qemu-x86_64", "-cpu", "Broadwell", WORKER]))
     monkeypatch.delenv("FEDLANE_ISA", raising=False)
     with fl.backends.local() as backend:
