@@ -20,10 +20,10 @@ using ::testing::ElementsAre;
 using ::testing::FloatEq;
 using ::testing::Pair;
 
-// One weight w with the objective w x, so that the gradient is the example itself; a frozen weight;
-// and a counter of steps.
 const TensorType kCounter{DType::kInt32, {}};
 
+// One weight w with the objective w x, so that the gradient is the example itself; a frozen weight;
+// and a counter of steps.
 LearningProgram FedAvg(const std::string& aggregator = "mean") {
   const PartSpec sgd{"sgdm", {{"learning_rate", 1.0}}};
   return {.model = {{Floats({})}, {Floats({}), kCounter}, {1}},

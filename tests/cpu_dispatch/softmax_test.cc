@@ -110,6 +110,7 @@ TEST_P(SoftmaxTest, NanOrInfinitySpoilsItsOwnLossOnly) {
   }
 }
 
+// The fence faults on a stray access, or fails the test when it dies.
 TEST_P(SoftmaxTest, RowsOfNothingTouchNothing) {
   const Fenced<float> nothing(0, kSentinel);
   kernels().softmax(nothing.data(), 3, 0, nothing.data());

@@ -40,7 +40,7 @@ TEST(Autodiff, JoinsTheGradientsOfSlicesOnlyIfTheyCoverTheirSourceOnce) {
   }
 }
 
-// It once read past a vector here, which only `./dev sanitize` is sure to notice.
+// A mistake here reads past a vector, which only `./dev sanitize` is sure to notice.
 TEST(Autodiff, AddsTheGradientsOfAnOutputThatStandsTwice) {
   GraphBuilder builder;
   const Value x = builder.Input(Floats({})), y = x * x;

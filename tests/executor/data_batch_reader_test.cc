@@ -169,6 +169,7 @@ TEST_F(BatchReaderTest, RepeatOfNothingEnds) {
   EXPECT_THAT(Read(Range(3) | Batch(4, true) | Repeat(kHuge) | Repeat(-1)), IsEmpty());
 }
 
+// The pause only makes it likely that the skip has begun. The result is the same if it has not.
 TEST_F(BatchReaderTest, CancellingStopsALongSkip) {
   const std::jthread canceller([this] {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
