@@ -1,4 +1,4 @@
-"""Short names for the types in this folder's tests."""
+"""Short names for federated types, and the example's FedAvg."""
 
 import runpy
 from pathlib import Path

@@ -164,7 +164,7 @@ def test_tensors_may_differ_in_shape_from_client_to_client(jobs):
     ("function", "message"),
     [(lambda x: x + fl.ops.random.normal(), "random numbers"), (lambda x, d: x, "a sequence too")],
 )
-def test_what_cannot_be_done_with_them_is_refused(function, message):
+def test_tensors_of_differing_shapes_go_with_no_random_op_or_sequence(function, message):
     @fl.federated_computation(at_clients(floats(None)), at_clients(fl.SequenceType(F32)))
     def run(x, data):
         return fl.federated_map(function, x if "random" in message else (x, data))
