@@ -12,14 +12,11 @@ from fedlane.aggregators import PythonFactory
 from fedlane.errors import FedlaneWarning, ModelError
 from fedlane.learning import algorithms, optimizers
 from learning import small
+from learning.own_parts import numpy_median
 from runtime.processes import kill_and_wait
 
 COHORT = dict(zip("abcde", small.clients(9, 4, 12, 7, 5), strict=True))
 VECTOR = [np.zeros(2, np.float32)]
-
-
-def median(updates, weights):
-    return [np.median(layer, axis=0) for layer in zip(*updates.values(), strict=True)]
 
 
 def mean(updates, weights):
@@ -75,7 +72,7 @@ BUILDERS = {
 def test_a_numpy_median_trains_as_the_built_in_one_does(name):
     (ours, _), (theirs, _) = (
         train(BUILDERS[name](model_aggregator=factory, seed=0))
-        for factory in (PythonFactory(median), aggregators.MedianFactory())
+        for factory in (PythonFactory(numpy_median), aggregators.MedianFactory())
     )
     assert_same_weights(ours, theirs)
     assert not np.allclose(ours.global_model_weights.trainable[0], small.network_weights()[0])
@@ -104,8 +101,7 @@ def test_it_goes_inside_other_aggregators_and_gets_the_weights(wrap):
         for inner in (PythonFactory(mean), aggregators.MeanFactory())
     )
     assert_same_weights(ours, theirs)
-    for key in ("clipping_norm", "clipped_count", "zeroed_count"):
-        assert measured["aggregator"].get(key) == expected["aggregator"].get(key)
+    assert fl.tree.leaves(measured["aggregator"]) == fl.tree.leaves(expected["aggregator"])
 
 
 def test_a_wrapper_finishes_its_work_on_the_result():
@@ -120,7 +116,7 @@ def test_a_wrapper_finishes_its_work_on_the_result():
 def test_it_sees_the_kept_clients_by_id_and_is_spared_a_round_of_nobody():
     seen = []
     process = small.fed_avg(
-        model_aggregator=PythonFactory(lambda u, w: seen.append((u, w)) or median(u, w))
+        model_aggregator=PythonFactory(lambda u, w: seen.append((u, w)) or numpy_median(u, w))
     )
     x, y = small.rows(4)
     cohort = {"a": COHORT["a"], "empty": [], "nan": small.dataset(x * np.nan, y), 7: COHORT["b"]}
@@ -138,7 +134,7 @@ def test_it_sees_the_kept_clients_by_id_and_is_spared_a_round_of_nobody():
 def test_a_client_that_is_drawn_twice_is_there_twice():
     seen = []
     data = fl.simulation.datasets.ClientData.from_arrays({"a": small.rows(4)})["a"].batch(2)
-    factory = PythonFactory(lambda u, w: seen.extend(u) or median(u, w))
+    factory = PythonFactory(lambda u, w: seen.extend(u) or numpy_median(u, w))
     train(small.fed_avg(model_aggregator=factory), 1, [data, data])
     assert seen == ["a", ("a", 1)]
 
@@ -166,7 +162,7 @@ def test_state_measurements_and_randomness_on_its_own():
 
 def test_its_state_survives_a_checkpoint(tmp_path):
     def smoothed(updates, weights, context):
-        step = [a + context.rng.normal(0, 0.01, a.shape) for a in median(updates, weights)]
+        step = [a + context.rng.normal(0, 0.01, a.shape) for a in numpy_median(updates, weights)]
         context.state = list(map(np.add, step, context.state or step))
         return [array / 4 for array in context.state]
 
@@ -186,7 +182,7 @@ def test_it_is_called_once_though_the_worker_is_killed(when):
         calls.append(list(updates))
         if victims:
             kill_and_wait(victims.pop())
-        return median(updates, weights)
+        return numpy_median(updates, weights)
 
     def batches_that_kill():
         """They are read within the round, before its first call of the worker."""
@@ -211,7 +207,7 @@ def test_an_exception_arrives_as_itself_and_harms_nothing():
     error, failing = KeyError("mine"), [True]
 
     def vandal(updates, weights, context):
-        result = median(updates, weights)
+        result = numpy_median(updates, weights)
         context.state += 1
         for update in updates.values():
             update[0][...] = np.nan
@@ -262,4 +258,4 @@ def test_what_it_cannot_go_with_is_refused():
     with pytest.raises(ModelError, match=r"initial_state\['a'\] is a str"):
         PythonFactory(total, initial_state={"a": "text"})
     with pytest.raises(ModelError, match=r"fl\.aggregators\.PythonFactory\(function\)"):
-        small.fed_avg(model_aggregator=median)
+        small.fed_avg(model_aggregator=numpy_median)

@@ -15,7 +15,7 @@ from fedlane.aggregators import (
     clipping_factory,
 )
 from fedlane.errors import FedlaneWarning, ModelError
-from fedlane.learning import optimizers
+from fedlane.learning import algorithms, optimizers
 from learning import papers, reference, small
 
 
@@ -87,6 +87,41 @@ def test_a_weighted_builder_gives_each_client_one_vote(factory, formula):
         ends = [papers.descend(w, data, reference.Sgd(0.1)) for data in papers.DATA.values()]
         w = w - formula(w - np.array(ends))
         papers.assert_close(papers.trainable(state), w)
+
+
+def test_a_collected_median_follows_the_cohort_and_omits_those_left_out():
+    process = MedianFactory().create(np.zeros((2, 3)))
+    state, rng = process.initialize(), np.random.default_rng(0)
+    for size in (3, 1, 8, *range(2, 22), 3):
+        values = rng.normal(size=(size, 2, 3)).astype(np.float32)
+        np.testing.assert_allclose(process.next(state, values).result, np.median(values, 0), 1e-6)
+    values[1, 0, 0] = -np.inf
+    with pytest.warns(FedlaneWarning, match="not finite: client 1"):
+        np.testing.assert_allclose(process.next(state, values).result, values[::2].mean(0), 1e-6)
+    assert not np.isfinite(process.next(state, []).result).any()
+
+
+def test_fed_avg_takes_the_median_of_the_clipped_updates():
+    cohort = small.clients(5, 9, 14)
+    start = small.network_weights()
+    factory = clipping_factory(0.3, MedianFactory())
+    process = algorithms.build_unweighted_fed_avg(
+        small.network, optimizers.build_sgdm(0.1), model_aggregator=factory
+    )
+    for size in (3, 2):
+        state, metrics = process.next(process.initialize(), cohort[:size], per_client="weights")
+        deltas = [
+            [
+                w.astype(np.float64) - first
+                for w, first in zip(entry["weights"][0], start, strict=True)
+            ]
+            for entry in metrics["per_client"].values()
+        ]
+        norms = np.array([np.sqrt(sum((d**2).sum() for d in delta)) for delta in deltas])
+        assert metrics["aggregator"]["clipped_count"] == (norms > 0.3).sum() > 0
+        for i, weight in enumerate(state.global_model_weights.trainable):
+            clipped = [d[i] * min(1, 0.3 / norm) for d, norm in zip(deltas, norms, strict=True)]
+            np.testing.assert_allclose(weight, start[i] + np.median(clipped, 0), atol=1e-6)
 
 
 def test_a_round_without_clients_takes_no_step():

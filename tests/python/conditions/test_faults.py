@@ -8,7 +8,7 @@ import fedlane as fl
 from fedlane.errors import DataError, ModelError
 from fedlane.learning import losses
 from fedlane.simulation import Conditions, faults
-from learning import papers, reference, small, test_parts
+from learning import papers, reference, small
 
 PLAIN = small.fed_avg()
 
@@ -38,7 +38,7 @@ def test_the_aggregator_gets_the_spoilt_update():
 
 
 def test_statistics_and_sound_clients_are_left_alone():
-    process = small.fed_avg(test_parts.counting_model())
+    process = small.fed_avg(small.counting_network())
     fault = [faults.flipped_signs(["a"]), faults.noisy_updates(["a"], 1)]
     assert after_one_round(fault, papers.cohort("a"), process)[0].non_trainable[1] == 3
     sound = process.next(process.initialize(), papers.cohort("bc")).state

@@ -12,7 +12,7 @@ from fedlane._src.learning.parts import Part
 from fedlane.errors import ModelError
 from fedlane.learning import ClientWeighting, algorithms, optimizers
 from fedlane.simulation import Conditions, distributions, faults
-from learning import papers, reference, small, test_parts
+from learning import papers, reference, small
 
 # No two clients ever arrive together.
 SPEEDS = {"a": 1.01, "b": 7.3, "c": 0.97, "d": 1.9, "e": 3.1}
@@ -86,7 +86,7 @@ def test_it_follows_the_event_simulation(arguments, fault, expected):
 
 
 def test_with_equal_times_and_a_buffer_of_all_it_is_fed_avg():
-    model, adam = test_parts.counting_model, optimizers.build_adam(0.1)
+    model, adam = small.counting_network, optimizers.build_adam(0.1)
     process = fed_buff(model, adam, concurrency=3, client_weighting=ClientWeighting.NUM_EXAMPLES)
     plain = Conditions().apply(small.fed_avg(model(), server=adam))
     state, expected = process.initialize(), plain.initialize()
@@ -112,7 +112,7 @@ FIELD = Conditions(
 
 
 def run(rounds, **options):
-    process = fed_buff(test_parts.counting_model, optimizers.build_adam(0.01), max_staleness=3)
+    process = fed_buff(small.counting_network, optimizers.build_adam(0.01), max_staleness=3)
     options |= {"sampler": 8, "batch_size": 4, "epochs": 2, "progress": False, "save_plots": False}
     return fl.simulation.run(process, POPULATION, rounds, conditions=FIELD, **options)
 
@@ -142,10 +142,10 @@ def test_it_resumes_bit_for_bit_with_clients_in_flight(tmp_path):
 
 
 def test_empty_offers_drain_it_even_in_a_process_that_has_seen_no_data():
-    first = fed_buff(test_parts.counting_model)
+    first = fed_buff(small.counting_network)
     state = first.next(first.initialize(), papers.DATA).state
     before = pickle.dumps(state)
-    fresh = fed_buff(test_parts.counting_model)
+    fresh = fed_buff(small.counting_network)
     other, updates = pickle.loads(before), []
     first.next(state, papers.DATA)
     assert pickle.dumps(state) == before
@@ -230,7 +230,7 @@ def test_an_aggregate_that_overshoots_leaves_no_negative_variance():
 )
 def test_aggregators_do_to_a_buffer_what_they_do_to_a_cohort(aggregator):
     cohort = {i: small.dataset(*small.rows(9, i)) for i in range(3)}
-    model, weighting = test_parts.counting_model, ClientWeighting.NUM_EXAMPLES
+    model, weighting = small.counting_network, ClientWeighting.NUM_EXAMPLES
     process = fed_buff(
         model, concurrency=3, client_weighting=weighting, model_aggregator=aggregator()
     )

@@ -11,7 +11,7 @@ import fedlane as fl
 from fedlane.errors import DataError, ModelError, StorageError
 from fedlane.learning import algorithms, optimizers
 from fedlane.simulation import Conditions, distributions
-from learning import papers, small, test_parts
+from learning import papers, small
 
 DOWN = 4 * len(papers.first_weights())
 UP = DOWN + 4
@@ -128,7 +128,7 @@ def test_a_client_that_is_dropped_keeps_its_state():
 
 
 def test_the_first_round_knows_the_bytes_of_assigned_weights():
-    process = small.fed_avg(test_parts.counting_model())
+    process = small.fed_avg(small.counting_network())
     _, metrics = one_round(Conditions(speed=math.inf, upload=1), process=process)
     assert metrics["simulated_time"]["seconds"] == UP + 4
 

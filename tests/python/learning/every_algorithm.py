@@ -18,6 +18,13 @@ from learning import own_parts, small
 POPULATION = 8
 SEED = 7
 
+# One client ends in a short batch, and the first is the largest.
+DATA = {
+    client: fl.data.Dataset.from_tensor_slices(small.rows(count, seed)).shuffle(count).batch(4)
+    for seed, (client, count) in enumerate(zip("abcdefg", (16, 8, 11, 12, 8, 12, 8), strict=True))
+}
+COHORTS = [{client: DATA[client] for client in ids} for ids in ("abcde", "gfedc", "bgace")]
+
 
 class Case(NamedTuple):
     # A function from a model to a process. In OPTIMIZERS and AGGREGATORS, the thing itself.
@@ -31,6 +38,21 @@ class Case(NamedTuple):
     moves_without_clients: bool = False
     # Whether a round with a non-finite client gives the weights of a round without that client.
     drops_non_finite: bool = True
+
+
+def functional_model(batch_norm):
+    def predict(weights, x, training):
+        (w1, offset, w2, b2, scale), statistics = weights
+        hidden = x @ w1
+        if batch_norm:
+            hidden = fl.nn.batch_norm(hidden, scale, offset, *statistics, training, momentum=0.5)
+        else:
+            hidden = hidden * scale + offset
+        return fl.nn.dropout(fl.ops.tanh(hidden), 0.25, training) @ w2 + b2
+
+    zeros, ones = np.zeros(small.HIDDEN), np.ones(small.HIDDEN)
+    weights = ([*small.network_weights(), ones], [zeros, ones] if batch_norm else [])
+    return small.network(initial_weights=weights, predict_on_batch_fn=predict)
 
 
 def torch_model():
@@ -234,10 +256,6 @@ def private(factory):
     return Case(factory, refuses_batch_norm=True, moves_without_clients=True)
 
 
-def numpy_median(updates, weights):
-    return [np.median(layer, axis=0) for layer in zip(*updates.values(), strict=True)]
-
-
 # Each is the aggregator of federated averaging.
 AGGREGATORS = {
     "sum": Case(aggregators.SumFactory()),
@@ -261,7 +279,7 @@ AGGREGATORS = {
     "multi_krum": Case(aggregators.KrumFactory(1, num_selected=2)),
     "geometric_median": Case(aggregators.GeometricMedianFactory()),
     "weighted_geometric_median": Case(aggregators.GeometricMedianFactory.weighted()),
-    "python": Case(aggregators.PythonFactory(numpy_median)),
+    "python": Case(aggregators.PythonFactory(own_parts.numpy_median)),
     "robust_preset": Case(fl.learning.robust_aggregator()),
     "compression_preset": Case(fl.learning.compression_aggregator()),
     "secure_preset": Case(fl.learning.secure_aggregator()),

@@ -3,6 +3,8 @@
 import runpy
 from pathlib import Path
 
+import numpy as np
+
 from fedlane import ops, tree
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -55,3 +57,7 @@ def random_half(client, update):
     sent = tree.map(lambda u: u * ops.random.bernoulli(0.5, u.shape), whole)
     client.state = tree.map(ops.subtract, whole, sent)
     return sent
+
+
+def numpy_median(updates, weights):
+    return [np.median(layer, axis=0) for layer in zip(*updates.values(), strict=True)]

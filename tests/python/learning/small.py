@@ -1,4 +1,4 @@
-"""Small models and clients for the tests of this folder."""
+"""Small models and clients, and short ways to train and compare them."""
 
 import numpy as np
 
@@ -32,6 +32,18 @@ def network(**overrides):
         "metrics": [metrics.SparseCategoricalAccuracy()],
     }
     return models.FunctionalModel(**arguments | overrides)
+
+
+def counting_network():
+    """The network, with a non-trainable weight that counts its steps."""
+
+    def counting(weights, x, training):
+        if training:
+            fl.ops.assign(weights[1][1], weights[1][1] + 1)
+        return predict(weights, x, training)
+
+    weights = (network_weights(), [np.ones(3), np.float32(0)])
+    return network(initial_weights=weights, predict_on_batch_fn=counting)
 
 
 def linear(loss_fn=None, features=2, bias=0.0, **arguments):

@@ -10,8 +10,14 @@ from fedlane.errors import ModelError
 from fedlane.learning import ClientWeighting, algorithms
 from fedlane.simulation import faults
 from learning import small
-from learning.every_algorithm import AGGREGATORS, POPULATION, SEED, momentum
-from learning.test_every_algorithm import COHORTS, model
+from learning.every_algorithm import (
+    AGGREGATORS,
+    COHORTS,
+    POPULATION,
+    SEED,
+    functional_model,
+    momentum,
+)
 
 # Those with one builder for both kinds of aggregator, and their usual weighting.
 BUILDERS = {
@@ -52,7 +58,7 @@ FIELD = fl.simulation.Conditions(
 
 def build(name, **arguments):
     builder, needed, _ = BUILDERS[name]
-    return builder(model(name != "dp_sgd"), momentum(), seed=SEED, **needed, **arguments)
+    return builder(functional_model(name != "dp_sgd"), momentum(), seed=SEED, **needed, **arguments)
 
 
 def trained(process):

@@ -17,32 +17,11 @@ from fedlane._src.program.state_file import serialize
 from fedlane._src.runtime.current import current_backend
 from fedlane.errors import FedlaneWarning, ModelError
 from learning import every_algorithm, papers, small
-from learning.every_algorithm import CASES, torch_model
+from learning.every_algorithm import CASES, COHORTS, functional_model, torch_model
 from runtime.processes import probe
 
-# One client ends in a short batch, and the first is the largest.
-DATA = {
-    client: fl.data.Dataset.from_tensor_slices(small.rows(count, seed)).shuffle(count).batch(4)
-    for seed, (client, count) in enumerate(zip("abcdefg", (16, 8, 11, 12, 8, 12, 8), strict=True))
-}
-COHORTS = [{client: DATA[client] for client in ids} for ids in ("abcde", "gfedc", "bgace")]
 # The smallest, so that the others are summed in the same order with it as without.
 BROKEN = small.dataset(np.full((4, small.FEATURES), np.nan, np.float32), np.zeros(4, np.int64))
-
-
-def model(batch_norm):
-    def predict(weights, x, training):
-        (w1, offset, w2, b2, scale), statistics = weights
-        hidden = x @ w1
-        if batch_norm:
-            hidden = fl.nn.batch_norm(hidden, scale, offset, *statistics, training, momentum=0.5)
-        else:
-            hidden = hidden * scale + offset
-        return fl.nn.dropout(fl.ops.tanh(hidden), 0.25, training) @ w2 + b2
-
-    zeros, ones = np.zeros(small.HIDDEN), np.ones(small.HIDDEN)
-    weights = ([*small.network_weights(), ones], [zeros, ones] if batch_norm else [])
-    return small.network(initial_weights=weights, predict_on_batch_fn=predict)
 
 
 class Run(NamedTuple):
@@ -60,7 +39,8 @@ def bits(value):
 
 def build(name):
     case = CASES[name]
-    return case.make(torch_model() if case.needs_torch else model(not case.refuses_batch_norm))
+    model = torch_model() if case.needs_torch else functional_model(not case.refuses_batch_norm)
+    return case.make(model)
 
 
 def train(process):
@@ -211,4 +191,4 @@ def test_a_non_finite_client_is_named_and_left_out(name, run):
 @pytest.mark.parametrize("refusing", [name for name in CASES if CASES[name].refuses_batch_norm])
 def test_batch_norm_is_refused_where_it_could_not_be_protected(refusing, on):
     with pytest.raises(ModelError, match=r"(?i)batch.norm|statistics"):
-        train(CASES[refusing].make(model(batch_norm=True)))
+        train(CASES[refusing].make(functional_model(batch_norm=True)))

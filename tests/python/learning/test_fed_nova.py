@@ -72,6 +72,16 @@ def test_nesterovs_momentum_goes_further():
     papers.assert_close(metrics["client_work"]["effective_steps"], (1 + 0.9) + (1 + 0.9 * 1.9))
 
 
+def test_clipping_and_weight_decay_change_no_count_of_steps():
+    def steps(optimizer):
+        process = fed_nova(optimizer)
+        metrics = process.next(process.initialize(), papers.cohort("b")).metrics
+        return metrics["client_work"]["effective_steps"]
+
+    optimizer = optimizers.build_sgdm(0.1, 0.5, nesterov=True, weight_decay=0.1)
+    assert steps(optimizers.clip_gradients(optimizer, norm=1)) == steps(optimizer) == 1.5 + 1.75
+
+
 def test_an_empty_cohort_takes_no_steps():
     process = fed_nova(optimizers.build_sgdm(0.1))
     state, metrics = process.next(process.initialize(), [])

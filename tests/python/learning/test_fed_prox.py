@@ -6,7 +6,7 @@ import pytest
 from fedlane.errors import ModelError
 from fedlane.learning import algorithms, optimizers
 from learning import papers, reference, small
-from learning.test_tff_values import half_squared_error, ramp
+from learning.known_gradients import half_squared_error, ramp
 
 
 def fed_prox(strength, optimizer=None, model=small.network):

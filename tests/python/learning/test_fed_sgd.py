@@ -6,8 +6,7 @@ import pytest
 import fedlane as fl
 from fedlane.learning import algorithms, models, optimizers
 from learning import papers, reference, small
-from learning.test_parts import counting_model
-from learning.test_tff_values import half_squared_error
+from learning.known_gradients import half_squared_error
 
 
 def test_a_round_is_one_step_on_the_pooled_rows():
@@ -54,5 +53,5 @@ SGD = optimizers.build_sgdm(0.1, 0.5)
     [algorithms.build_fed_sgd, algorithms.build_fed_nova, algorithms.build_weighted_mime_lite],
 )
 def test_assigned_weights_are_averaged_after_one_pass(build):
-    state = papers.run(build(counting_model(), SGD), rounds=["bc"])
+    state = papers.run(build(small.counting_network(), SGD), rounds=["bc"])
     papers.assert_close(state.global_model_weights.non_trainable[1], (6 * 2 + 17 * 5) / 23)

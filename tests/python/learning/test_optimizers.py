@@ -9,7 +9,7 @@ import fedlane as fl
 import manual
 from fedlane.errors import ModelError
 from fedlane.learning import algorithms, models, optimizers
-from learning import papers, small
+from learning import papers, reference, small
 
 SHAPES = [(), (5,), (4, 19), (2, 3, 5)]
 
@@ -160,7 +160,7 @@ def test_clients_start_afresh_and_the_server_keeps_its_state(case):
     for number in (1, 2, 3):
         local, slots = weights, [{} for _ in weights]
         for t, (x, y) in enumerate(papers.DATA["a"], 1):
-            gradients = papers.reference.loss_and_gradients(local, x.astype(np.float64), y)[1]
+            gradients = reference.loss_and_gradients(local, x.astype(np.float64), y)[1]
             local = [step(t, *each) for each in zip(local, gradients, slots, strict=True)]
         pairs = zip(weights, local, server_slots, strict=True)
         weights = [step(number, w, w - end, slot) for w, end, slot in pairs]
@@ -205,6 +205,22 @@ def test_the_values_in_tffs_own_tests(optimizer, expected):
     for value in expected:
         state, weight = optimizer.next(state, weight, 2.0)
         np.testing.assert_allclose(weight, value, 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "expected"),
+    [
+        (o.build_sgdm(0.01, 0.5), [0.98, 0.95, 0.915, 0.8775]),
+        (o.build_adam(0.1, epsilon=0), [0.9, 0.8, 0.7, 0.6]),
+    ],
+)
+def test_tffs_values_beside_a_weight_without_a_gradient(optimizer, expected):
+    weights = {"skipped": np.float32(1), "w": np.ones(2, np.float32)}
+    state = optimizer.initialize(weights)
+    for value in expected:
+        state, weights = optimizer.next(state, weights, {"w": [2, 2], "skipped": None})
+        np.testing.assert_allclose(weights["w"], value, atol=1e-6)
+    assert (weights["skipped"], state["accumulator"][0]) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -296,16 +312,6 @@ def test_set_hparams_equals_building_so_and_compiles_nothing(monkeypatch):
     monkeypatch.setattr(fl._src.runtime.job.Cached, "__init__", None)
     edited = process.set_hparams(process.initialize(), hparams)
     small.assert_same_bits(papers.run(process, edited, ["ab"]), expected)
-
-
-def test_fed_nova_follows_nesterov_through_clipping():
-    def steps(optimizer):
-        process = algorithms.build_fed_nova(small.network(), optimizer)
-        metrics = process.next(process.initialize(), papers.cohort("b")).metrics
-        return metrics["client_work"]["effective_steps"]
-
-    optimizer = o.build_sgdm(0.1, 0.5, nesterov=True, weight_decay=0.1)
-    assert steps(o.clip_gradients(optimizer, norm=1)) == steps(optimizer) == 1.5 + 1.75
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from fedlane import aggregators, ops, tree
 from fedlane.learning import algorithms, optimizers, templates
 from fedlane.learning.templates import compose_learning_process as compose
 from learning import own_parts, papers, reference, small
+from learning.every_algorithm import COHORTS, functional_model
 from learning.own_parts import plain, zeros
 from learning.papers import DATA, ROUNDS
-from learning.test_every_algorithm import COHORTS, model
 
 SGD = optimizers.build_sgdm(0.1)
 MEAN = aggregators.MeanFactory()
@@ -78,7 +78,7 @@ def test_a_state_starts_from_the_initial_weights():
 
 
 def test_four_own_parts_give_the_bits_of_fed_avg_with_batch_norm_and_dropout():
-    network = model(batch_norm=True)
+    network = functional_model(batch_norm=True)
     own = compose(
         None,
         templates.build_distributor(lambda server, weights: weights),

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import fedlane as fl
@@ -27,20 +26,8 @@ def with_personal(process, *positions):
     )
 
 
-def counting_model():
-    """The network, with a non-trainable weight that counts its steps."""
-
-    def predict(weights, x, training):
-        if training:
-            fl.ops.assign(weights[1][1], weights[1][1] + 1)
-        return small.predict(weights, x, training)
-
-    weights = (small.network_weights(), [np.ones(3), np.float32(0)])
-    return small.network(initial_weights=weights, predict_on_batch_fn=predict)
-
-
 def test_personal_weights_start_as_the_servers_and_stay_with_the_client():
-    plain = small.fed_avg(counting_model())
+    plain = small.fed_avg(small.counting_network())
     process = with_personal(plain, 2, 5)
     a, b = small.clients(9, 5)
     first = process.initialize()
@@ -62,7 +49,7 @@ def test_personal_weights_start_as_the_servers_and_stay_with_the_client():
     small.assert_same_bits(*(result.metrics for result in results))
     assert results[0].state.client_work["clients"]["a"]["client_work"]["personal"][5] == 6
 
-    evaluation = with_personal(algorithms.build_fed_eval(counting_model()), 2, 5)
+    evaluation = with_personal(algorithms.build_fed_eval(small.counting_network()), 2, 5)
     assert isinstance(evaluation, EvaluationProcess)
     start = evaluation.set_model_weights(evaluation.initialize(), state.global_model_weights)
     start.client_work["clients"] = state.client_work["clients"]
@@ -71,7 +58,7 @@ def test_personal_weights_start_as_the_servers_and_stay_with_the_client():
 
 
 def test_updates_that_are_handed_over_replay_to_the_same_bits():
-    plain = small.fed_avg(counting_model(), server=optimizers.build_adam(0.1))
+    plain = small.fed_avg(small.counting_network(), server=optimizers.build_adam(0.1))
     cohort = small.clients(14, 9, 5)
     trainer = rebuilt(plain, aggregator=Part("hand_over"), finalizer=Part("keep_weights"))
     outputs = trainer._round(trainer.initialize(), cohort)[1].outputs
@@ -97,7 +84,7 @@ def test_hooks_choose_clients_keep_state_and_report_traffic():
             traffic = {"/bytes/down": outcome.bytes_received, "/bytes/up": outcome.bytes_sent}
             return Report({"kept": outcome.kept} | traffic, {"dropped": dropped})
 
-    plain = small.fed_avg(counting_model())
+    plain = small.fed_avg(small.counting_network())
     process = rebuilt(plain, distributor=plain._parts.distributor.with_hooks(DropsTheLast()))
     a, b = small.clients(9, 5)
     first, metrics = process.next(process.initialize(), {"a": a, "b": b})
@@ -120,28 +107,6 @@ def test_nothing_bypasses_a_protected_aggregator():
         )
 
 
-def test_rates_may_be_functions_of_the_round():
-    rates = [0.5, 0.125, 0.25]
-    scheduled = small.fed_avg(
-        rate=rates.__getitem__, server=optimizers.build_adam(lambda r: 0.1 * r)
-    )
-    plain = small.fed_avg(server=optimizers.build_adam(1.0))
-    state, expected = scheduled.initialize(), plain.initialize()
-    for number, rate in enumerate(rates):
-        hparams = {
-            "client_work": {"learning_rate": rate},
-            "finalizer": {"learning_rate": 0.1 * number},
-        }
-        expected, _ = plain.next(plain.set_hparams(expected, hparams), small.clients(9, 5))
-        state, _ = scheduled.next(state, small.clients(9, 5))
-        small.assert_same_bits(state, expected)
-    with pytest.raises(ModelError, match="cannot hold 'learning_rate'"):
-        scheduled.set_hparams(state, hparams)
-    falling = small.fed_avg(rate=lambda r: 0.5 - r)
-    with pytest.raises(ModelError, match="In round 1, learning_rate must be at least 0"):
-        falling.next(falling.next(falling.initialize(), []).state, [])
-
-
 def test_hyperparameters_nest_with_their_scopes():
     plain = small.fed_avg()
     finalizer = plain._parts.finalizer
@@ -158,22 +123,6 @@ def test_hyperparameters_nest_with_their_scopes():
         == {"inner": {"learning_rate": 0}}
     )
     small.assert_same_bits(process.next(state, small.clients(5)).state[0], state[0])
-
-
-@pytest.mark.parametrize(
-    ("optimizer", "expected"),
-    [
-        (optimizers.build_sgdm(0.01, 0.5), [0.98, 0.95, 0.915, 0.8775]),
-        (optimizers.build_adam(0.1, epsilon=0), [0.9, 0.8, 0.7, 0.6]),
-    ],
-)
-def test_an_optimizer_runs_alone_as_in_tff_g2_and_g3(optimizer, expected):
-    weights = {"skipped": np.float32(1), "w": np.ones(2, np.float32)}
-    state = optimizer.initialize(weights)
-    for value in expected:
-        state, weights = optimizer.next(state, weights, {"w": [2, 2], "skipped": None})
-        np.testing.assert_allclose(weights["w"], value, atol=1e-6)
-    assert (weights["skipped"], state["accumulator"][0]) == (1, 0)
 
 
 def test_settings_tell_processes_apart():

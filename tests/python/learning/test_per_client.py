@@ -1,4 +1,4 @@
-"""Each client's own metrics and weights are one argument away (D1)."""
+"""Each client's own metrics and weights, from `next(..., per_client=...)`."""
 
 import numpy as np
 import pytest

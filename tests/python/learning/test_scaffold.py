@@ -1,4 +1,4 @@
-"""SCAFFOLD against its paper in float64, and client state with it (D3)."""
+"""SCAFFOLD against its paper in float64, and what becomes of its clients' state."""
 
 import pickle
 
@@ -10,21 +10,13 @@ from fedlane.errors import DataError, FedlaneWarning, ModelError
 from fedlane.learning import algorithms, optimizers
 from fedlane.learning.templates import ClientStates
 from learning import reference, small
-
-DATA = dict(zip("abcde", small.clients(11, 6, 17, 4, 9), strict=True))
-ROUNDS = ["ab", "cd", "bce", "d", "ea"]
+from learning.papers import DATA, ROUNDS, run
 
 
 def scaffold(rate=0.1, momentum=None, **arguments):
     arguments = {"num_clients": 5, "seed": 0} | arguments
     client, server = optimizers.build_sgdm(rate, momentum), optimizers.build_sgdm(0.8)
     return algorithms.build_scaffold(small.network, client, server, **arguments)
-
-
-def run(process, state, rounds):
-    for ids in rounds:
-        state, _ = process.next(state, {client: DATA[client] for client in ids})
-    return state
 
 
 def in_float64(rate_of_round, momentum):
@@ -108,22 +100,3 @@ def test_mistakes_are_refused():
         foreign = state._replace(client_work=state.client_work | {"clients": clients})
         with pytest.raises(ModelError, match="another algorithm"):
             run(process, foreign, ["a"])
-
-
-def test_client_states_behave_as_a_dict_that_never_changes():
-    rng = np.random.default_rng(0)
-    versions = [({}, ClientStates())]
-    for _ in range(30):
-        expected, states = versions[rng.integers(len(versions))]
-        new = {i if i % 2 else str(i): rng.normal() for i in rng.integers(3000, size=200).tolist()}
-        records = ClientStates(new)
-        versions.append((expected | new, states._updated((i, records._record(i)) for i in new)))
-    for expected, states in versions:
-        assert list(states.items()) == list(expected.items())
-        assert len(states) == len(expected) and "none" not in states
-
-    source = {"a": [np.ones(2)]}
-    states = ClientStates(source)
-    source["a"][0] += 1
-    states["a"].clear()
-    assert states["a"][0].tolist() == [1, 1]

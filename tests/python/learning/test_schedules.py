@@ -7,7 +7,7 @@ import pytest
 
 import fedlane as fl
 from fedlane.errors import DataError, ModelError
-from fedlane.learning import algorithms, models
+from fedlane.learning import algorithms
 from fedlane.learning.optimizers import (
     build_adam,
     build_sgdm,
@@ -15,22 +15,15 @@ from fedlane.learning.optimizers import (
     schedule_learning_rate,
 )
 from learning import small
-
-BATCH = (np.ones(1, np.float32), np.zeros(1))
-
-
-def slope():
-    """One weight, which starts at 1 and has a gradient of 1."""
-    return models.FunctionalModel(
-        ([np.float32(1)], []), lambda w, x, training: w[0][0] * x, lambda output, label: output
-    )
+from learning.known_gradients import constant_rows, slope
 
 
 def weights_by_round(client, server=None, batches=1, rounds=4):
-    process = algorithms.build_weighted_fed_avg(slope(), client, server)
+    """Of one weight, which starts at 1 and has a gradient of 1."""
+    process = algorithms.build_weighted_fed_avg(slope(1), client, server)
     state, weights = process.initialize(), []
     for _ in range(rounds):
-        state, _ = process.next(state, [[BATCH] * batches])
+        state, _ = process.next(state, [constant_rows(1, 1) * batches])
         weights.append(state.global_model_weights.trainable[0])
     return weights
 
@@ -47,6 +40,26 @@ def test_client_and_server_rates_take_a_function_of_the_round():
     client, server = build_sgdm(lambda r: 0.1 * 0.5**r), build_sgdm(lambda r: 1 + r)
     moves = [2 * 0.1 * 0.5**r * (1 + r) for r in range(4)]
     assert_close(weights_by_round(client, server, batches=2), 1 - np.cumsum(moves))
+
+
+def test_a_function_of_the_round_equals_setting_the_rate_before_each():
+    rates = [0.5, 0.125, 0.25]
+    scheduled = small.fed_avg(rate=rates.__getitem__, server=build_adam(lambda r: 0.1 * r))
+    plain = small.fed_avg(server=build_adam(1.0))
+    state, expected = scheduled.initialize(), plain.initialize()
+    for number, rate in enumerate(rates):
+        hparams = {
+            "client_work": {"learning_rate": rate},
+            "finalizer": {"learning_rate": 0.1 * number},
+        }
+        expected, _ = plain.next(plain.set_hparams(expected, hparams), small.clients(9, 5))
+        state, _ = scheduled.next(state, small.clients(9, 5))
+        small.assert_same_bits(state, expected)
+    with pytest.raises(ModelError, match="cannot hold 'learning_rate'"):
+        scheduled.set_hparams(state, hparams)
+    falling = small.fed_avg(rate=lambda r: 0.5 - r)
+    with pytest.raises(ModelError, match="In round 1, learning_rate must be at least 0"):
+        falling.next(falling.next(falling.initialize(), []).state, [])
 
 
 def test_any_hyperparameter_takes_a_function_of_the_round():
@@ -161,6 +174,6 @@ def test_schedules_that_are_refused(optimizer, schedule, message):
 def test_algorithms_that_need_one_rate_for_a_round_refuse_a_schedule():
     optimizer = schedule_learning_rate(build_sgdm(), drop)
     with pytest.raises(ModelError, match="one rate"):
-        algorithms.build_scaffold(slope(), optimizer, num_clients=2)
+        algorithms.build_scaffold(slope(1), optimizer, num_clients=2)
     with pytest.raises(ModelError, match="one rate"):
-        algorithms.build_fed_nova(slope(), optimizer)
+        algorithms.build_fed_nova(slope(1), optimizer)

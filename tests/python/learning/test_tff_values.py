@@ -9,18 +9,7 @@ import fedlane as fl
 from fedlane.errors import FedlaneWarning
 from fedlane.learning import ClientWeighting, algorithms, models, optimizers
 from learning import small
-
-
-def slope(start):
-    """A model with one weight, whose gradient is the mean of the batch's x."""
-    return models.FunctionalModel(
-        ([np.float32(start)], []), lambda w, x, training: w[0][0] * x, lambda output, label: output
-    )
-
-
-def constant_rows(value, count):
-    return [(np.full(count, value, np.float32), np.zeros(count))] if count else []
-
+from learning.known_gradients import constant_rows, half_squared_error, ramp, slope
 
 optimizer_values = pytest.mark.parametrize(
     ("optimizer", "expected"),
@@ -68,10 +57,6 @@ def test_weighted_mean_without_weight_is_not_finite():
     assert state.global_model_weights.trainable == [1]
 
 
-def half_squared_error(output, label):
-    return fl.ops.mean(0.5 * (output - label) ** 2)
-
-
 LOSS_ACCUMULATOR = (
     lambda: [0.0, 0],
     lambda state, labels, batch, sample_weight: [
@@ -104,12 +89,6 @@ def test_losses_of_three_outputs(factors, total):
     zero, one = np.zeros((1, 1)), np.ones((1, 1))
     metrics = small.evaluate(small.echo(loss), [[((zero, zero, zero), (zero, one, one))]])
     assert_close(metrics["loss"], total)
-
-
-def ramp():
-    x = np.array([[0.0, 0.0], [1.0, 0.0], [2.0, 0.0], [3.0, 0.0]])
-    y = np.array([[0.0], [0.0], [1.0], [1.0]])
-    return fl.data.Dataset.from_tensor_slices((x, y)).repeat(2).batch(3)
 
 
 # Derived from the formulas in float64. TFF's test asks only that each norm exceed 0.1.

@@ -12,6 +12,7 @@ from fedlane.errors import DataError, FedlaneWarning, ModelError
 from fedlane.learning import algorithms, optimizers, templates
 from fedlane.learning.models import PythonModel
 from learning import small
+from learning.own_parts import numpy_median
 from runtime.processes import kill_and_wait
 
 FIRST = ([np.zeros((small.FEATURES, 1), np.float32), np.float32(0)], [])
@@ -84,10 +85,6 @@ def assert_alike(ours, theirs, *columns):
     assert np.abs(weights[0][0]).max() > 0.01
     for column in ("train/loss", "train/num_examples", "communication/total_bytes", *columns):
         np.testing.assert_allclose(ours[column], theirs[column], rtol=1e-5)
-
-
-def numpy_median(updates, weights):
-    return [np.median(layer, axis=0) for layer in zip(*updates.values(), strict=True)]
 
 
 @pytest.mark.parametrize(
