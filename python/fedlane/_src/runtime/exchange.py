@@ -77,6 +77,8 @@ class Exchange:
     def receive(self, kind: str) -> pb.Reply:
         """Sends whatever the worker needs, until it gives a reply of that kind."""
         while (reply := self._carrier.receive()).HasField("need"):
+            # So that the new takes the place of the dead, and the worker's peak is one round's.
+            self._connection.releaser.flush()
             self._send_graphs(reply.need)
             self._send_rows(reply.need.rows)
         if reply.WhichOneof("kind") != kind:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import time
 import weakref
@@ -36,15 +37,23 @@ class Releaser:
         watched, self._watched = self._watched, {}
         return list(watched)
 
+    def flush(self) -> None:
+        """Releases what has died so far. Not for finalizers."""
+        ids = []
+        with contextlib.suppress(IndexError):  # Another thread may take the last one.
+            while self._dead:
+                if self._watched.pop(item_id := self._dead.popleft(), None) is not None:
+                    ids.append(item_id)
+        if ids:
+            self._release(ids)
+
     def _on_death(self, item_id: int, _: object) -> None:
         self._dead.append(item_id)
         if not self._flush_is_due:
             self._flush_is_due = True
-            background.defer(self._flush)
+            background.defer(self._flush_soon)
 
-    def _flush(self) -> None:
+    def _flush_soon(self) -> None:
         time.sleep(_GATHER_SECONDS)
         self._flush_is_due = False
-        dead = [self._dead.popleft() for _ in range(len(self._dead))]
-        if ids := [item_id for item_id in dead if self._watched.pop(item_id, None) is not None]:
-            self._release(ids)
+        self.flush()
