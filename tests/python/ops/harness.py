@@ -104,11 +104,11 @@ class Case:
         for got, wanted in zip(actual, expected, strict=True):
             assert_matches(got, wanted)
 
-    def check_gradient(self):
-        def gradient(*arrays):
-            return ops.grad(self._traced_loss, self._variables())(*arrays)
+    def traced_gradient(self, *arrays):
+        return ops.grad(self._traced_loss, self._variables())(*arrays)
 
-        actual = evaluate(gradient, *self.arrays)
+    def check_gradient(self):
+        actual = evaluate(self.traced_gradient, *self.arrays)
         self._compare(actual, self._reference_loss, step=1e-6, tolerance=1e-4)
 
     def check_second_derivative(self):
@@ -119,7 +119,7 @@ class Case:
         }
 
         def traced_slope(*arrays):
-            gradients = ops.grad(self._traced_loss, variables)(*arrays)
+            gradients = self.traced_gradient(*arrays)
             return sum((g * direction[i]).sum() for i, g in zip(variables, gradients, strict=True))
 
         def reference_slope(*arrays):

@@ -1,4 +1,4 @@
-"""A model with every kind of layer trains to the same bits, wherever it runs."""
+"""Every op, and a model with every kind of layer, gives the same bits wherever it runs."""
 
 import shlex
 
@@ -7,6 +7,8 @@ import pytest
 
 import fedlane as fl
 from fedlane import nn, ops
+from fedlane._src.tracing.evaluate import evaluate
+from ops.cases import CASES
 from ops.harness import traced_ops
 from runtime.experiment import digest
 from runtime.marks import needs_emulator
@@ -118,10 +120,27 @@ def test_an_emulated_broadwell(expected, monkeypatch):
         assert backend.workers[0].isa == "avx2"
 
 
-def test_avx2_and_avx512(expected):
+def on_each_tier(compute):
     if probe()["isa"] != "avx512":
         pytest.skip("this host has no AVX-512, so the two tiers were not compared")
     for isa in ("avx2", "avx512"):
         with fl.backends.local(isa=isa) as backend:
-            assert train() == expected
+            result = compute()
             assert backend.workers[0].isa == isa
+        yield result
+
+
+def test_avx2_and_avx512(expected):
+    assert list(on_each_tier(train)) == [expected, expected]
+
+
+def test_every_op_and_gradient_on_avx2_and_avx512():
+    def bits(case):
+        results = [*evaluate(case.traced, *case.arrays)]
+        if case.maps_floats_to_floats:
+            results += evaluate(case.traced_gradient, *case.arrays)
+        # Where two NaNs meet, either may come out.
+        return [np.where(y == y, y, np.nan).tobytes() for y in results]
+
+    narrow, wide = on_each_tier(lambda: [bits(case) for case in CASES])
+    assert [str(case) for case, a, b in zip(CASES, narrow, wide, strict=True) if a != b] == []
