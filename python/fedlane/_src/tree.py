@@ -15,7 +15,7 @@ def map(fn: Callable[..., Any], tree: Any, *others: Any) -> Any:
     The result is nested as `tree` is. Lists and tuples match each other, and None holds no leaf.
     """
     if not callable(fn):
-        raise ModelError(f"tree.map takes a function first, not a {type(fn).__name__}.")
+        raise ModelError(f"tree.map takes a function first, not {type(fn).__name__}.")
     first, nesting = structure.flatten(tree)
     columns = [first]
     for position, other in enumerate(others, 2):

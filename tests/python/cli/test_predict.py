@@ -107,7 +107,7 @@ def test_a_folder_never_chooses_code_to_run(fedlane):
         ("def model_fn(:", "net.py is not Python"),
         ("def model_fn():\n    return 1 / 0", "net.py, line 2: ZeroDivisionError"),
         ("import absent_package", "net.py, line 1: ModuleNotFoundError"),
-        ("def model_fn():\n    return 3", "not a int"),
+        ("def model_fn():\n    return 3", "not an int"),
         ("def other(): pass", "net.py:NAME"),
     ],
 )

@@ -63,8 +63,8 @@ class _Process:
         process = create(*taken)
         if not isinstance(process, AggregationProcess):
             raise ModelError(
-                f"{name}.create must return an fl.templates.AggregationProcess, not a "
-                f"{arguments.type_name(process)}."
+                f"{name}.create must return an fl.templates.AggregationProcess, not "
+                f"{arguments.a_type(process)}."
             )
         self._next = process.next._compiled()
         found = types.StructType(list(self._next.type_signature.parameter)[1:])

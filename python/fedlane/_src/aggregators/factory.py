@@ -93,9 +93,12 @@ def part_of(argument: str, factory: Any) -> Part:
             "one; if it aggregates NumPy arrays, pass fl.aggregators.PythonFactory(function)."
         )
     if not isinstance(factory, AggregationFactory):
+        is_class = isinstance(factory, type)
+        found = (
+            f"the class {arguments.type_name(factory)}" if is_class else arguments.a_type(factory)
+        )
         raise ModelError(
-            f"{argument} must be a factory of fl.aggregators, such as MeanFactory(), not "
-            f"{'the class' if isinstance(factory, type) else 'a'} {arguments.type_name(factory)}."
+            f"{argument} must be a factory of fl.aggregators, such as MeanFactory(), not {found}."
         )
     if getattr(factory.create, "__module__", None) == __name__:
         return factory._own_part()

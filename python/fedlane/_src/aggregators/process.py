@@ -167,6 +167,6 @@ def _listed(name: str, values: Any) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise DataError(
             f"{name} must be a list with an entry for each client, or a mapping from their ids, "
-            f"not a {arguments.type_name(values)}."
+            f"not {arguments.a_type(values)}."
         )
     return list(values.values() if isinstance(values, Mapping) else values)

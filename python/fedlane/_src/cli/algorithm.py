@@ -77,7 +77,7 @@ def build_process(
     if not isinstance(process, LearningProcess):
         raise UsageError(
             f"--algorithm: {call.name} must return a learning process, as "
-            f"compose_learning_process does, not a {arguments.type_name(process)}."
+            f"compose_learning_process does, not {arguments.a_type(process)}."
         )
     return process
 

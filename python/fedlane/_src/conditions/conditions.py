@@ -86,7 +86,7 @@ class Conditions:
         if not isinstance(process, TrainingProcess):
             raise ModelError(
                 "Conditions apply to a training process, such as build_weighted_fed_avg returns, "
-                f"not to a {arguments.type_name(process)}."
+                f"not to {arguments.a_type(process)}."
             )
         flips_labels = any(fault._flip for fault in self._rules.faults)
         if process._model._loads_own_data and (flips_labels or self._rules.partial_work == "keep"):
@@ -127,7 +127,7 @@ def _read_faults(faults: Any) -> tuple[Fault, ...]:
         if not isinstance(fault, Fault):
             raise ModelError(
                 "faults must come from fl.simulation.faults, as flipped_signs(0.2) does, but one "
-                f"is a {arguments.type_name(fault)}."
+                f"is {arguments.a_type(fault)}."
             )
     total = math.fsum(fault._clients for fault in listed if isinstance(fault._clients, float))
     if total > 1 + 1e-9:

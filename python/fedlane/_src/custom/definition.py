@@ -30,7 +30,7 @@ def with_hparams(part: P, hparams: Hparams | None) -> P:
     """`part`, whose options are then the first values of `hparams`."""
     if not isinstance(hparams, Mapping | None):
         raise ModelError(
-            f"hparams must be a dict from names to numbers, not a {arguments.type_name(hparams)}."
+            f"hparams must be a dict from names to numbers, not {arguments.a_type(hparams)}."
         )
     options, schedules = {}, {}
     for name, value in (hparams or {}).items():

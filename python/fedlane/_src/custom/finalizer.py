@@ -48,7 +48,7 @@ def build_apply_optimizer_finalizer(
     if not isinstance(optimizer_fn, Optimizer):
         raise ModelError(
             "With should_reject_update, optimizer_fn must be an optimizer of "
-            f"fl.learning.optimizers, not a {arguments.type_name(optimizer_fn)}."
+            f"fl.learning.optimizers, not {arguments.a_type(optimizer_fn)}."
         )
     make = _rejecting(optimizer_fn, judge)._make
     return FinalizerProcess(lambda model: make(model).with_hooks(_Rejection()), model_weights_type)

@@ -45,7 +45,7 @@ def copy_array(value: Any) -> Array:
     if not array.dtype.hasobject:
         return array
     if array.ndim == 0 and len(getattr(value, "shape", ())) > 0:
-        raise DataError(f"NumPy cannot read a {type(value).__name__}; make it a dense array")
+        raise DataError(f"NumPy cannot read this {type(value).__name__}; make it a dense array")
     return copy.deepcopy(array)
 
 

@@ -218,7 +218,7 @@ def _histories(value: Any) -> list[History]:
         return _load_runs(durable.as_path("A run's folder", value))
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [run for item in value for run in _histories(item)]
-    raise DataError(f"compare takes histories and folders, not a {arguments.type_name(value)}.")
+    raise DataError(f"compare takes histories and folders, not {arguments.a_type(value)}.")
 
 
 def _load_runs(folder: Path) -> list[History]:

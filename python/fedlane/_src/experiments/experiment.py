@@ -20,6 +20,7 @@ from fedlane._src.experiments.records import Record, training_record
 from fedlane._src.experiments.report import RoundReport
 from fedlane._src.experiments.rounds import Timed, play_round, timed
 from fedlane._src.experiments.run_folder import RunFolder
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.learning.process import LearningProcess
 from fedlane._src.program.awaiter import Awaiter
 from fedlane._src.program.flat_metrics import Row, flatten
@@ -203,7 +204,7 @@ class Experiment:
         for callback in self.callbacks:
             callback(report)
         if type(report.state) is not type(state):
-            raise ModelError(f"A callback set report.state to a {type(report.state).__name__}.")
+            raise ModelError(f"A callback set report.state to {a_type(report.state)}.")
         return report
 
     def _close(self, wait: Awaiter) -> None:

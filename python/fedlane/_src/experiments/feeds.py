@@ -58,7 +58,7 @@ def as_train_data(value: Any) -> ClientData:
             advice = "Of (train, test), pass the second as test_data."
         raise DataError(
             "train_data must be a ClientData, a dict from client ids to their data, or a list of "
-            f"datasets, not a {arguments.type_name(value)}. {advice}"
+            f"datasets, not {arguments.a_type(value)}. {advice}"
         )
     data = value if isinstance(value, ClientData) else ClientData.from_arrays(value)
     if not data:

@@ -100,14 +100,14 @@ def run(
     global _unfinished
     if not isinstance(process, LearningProcess) or isinstance(process, EvaluationProcess):
         raise ModelError(
-            "process must be a training process, such as build_weighted_fed_avg returns, not a "
-            f"{arguments.type_name(process)}."
+            "process must be a training process, such as build_weighted_fed_avg returns, not "
+            f"{arguments.a_type(process)}."
         )
     rounds = arguments.integer("rounds", rounds, 0)
     seed = None if seed is None else arguments.integer("seed", seed, 0, MAX_SEED)
     arguments.choice("per_client", per_client, (False, True, "weights"))
     if settings is not None and not isinstance(settings, Mapping):
-        raise ModelError(f"settings must be a dict, not a {arguments.type_name(settings)}.")
+        raise ModelError(f"settings must be a dict, not {arguments.a_type(settings)}.")
     if resume is not None and (out is not None or not isinstance(resume, History)):
         raise ModelError("resume takes a History, and no out: a folder resumes by itself.")
     train_data = as_train_data(train_data)
@@ -115,7 +115,7 @@ def run(
         process = conditions.apply(process, train_data._source.ids)
     elif conditions is not None:
         raise ModelError(
-            f"conditions must be fl.simulation.Conditions, not a {arguments.type_name(conditions)}."
+            f"conditions must be fl.simulation.Conditions, not {arguments.a_type(conditions)}."
         )
     test, evaluator = as_test_data(test_data), None
     if test is not None:
@@ -188,7 +188,7 @@ def _listed(name: str, items: Any, method: str, kind: str) -> list[Any]:
     listed = list(items) if isinstance(items, Iterable) else [] if items is None else [items]
     for item in listed:
         if not hasattr(item, method):
-            raise ModelError(f"{name} must be {kind}, but one is a {arguments.type_name(item)}.")
+            raise ModelError(f"{name} must be {kind}, but one is {arguments.a_type(item)}.")
     return listed
 
 

@@ -169,7 +169,7 @@ def _read_axis(name: str, values: Any) -> list[_Choice]:
             plain = repr(label) if isinstance(label, Sampler | Conditions) else as_json(name, label)
         except ModelError:
             raise ModelError(
-                f"{name} holds a {arguments.type_name(label)}, which has no name for tables and "
+                f"{name} holds {arguments.a_type(label)}, which has no name for tables and "
                 "folders. Give its values as a dict: {'a label': value, ...}."
             ) from None
         choices.append(_Choice(plain, value))

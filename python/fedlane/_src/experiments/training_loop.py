@@ -96,7 +96,7 @@ def _metrics(played: Round) -> OrderedDict[str, Any]:
         results, seconds = played.evaluation
         if not isinstance(results, Mapping):
             raise ModelError(
-                f"evaluation_fn must return a dict of metrics, not a {arguments.type_name(results)}"
+                f"evaluation_fn must return a dict of metrics, not {arguments.a_type(results)}"
                 ". From an evaluation process, return next(...).metrics."
             )
         for key, value in {**results, EVALUATION_TIME_KEY: seconds}.items():

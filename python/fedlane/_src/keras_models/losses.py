@@ -54,7 +54,7 @@ def from_keras_loss(loss: Any) -> Loss:
     if is_old or isinstance(loss, keras.metrics.Metric) or not arguments.accepts(loss, 2):
         raise ModelError(
             "A loss must be one of keras.losses (Keras 3) or fl.learning.losses, the name of one, "
-            f"or a function (y_true, y_pred), not a {arguments.type_name(loss)}."
+            f"or a function (y_true, y_pred), not {arguments.a_type(loss)}."
         )
     # The class that `compile` wraps functions in has no public name.
     wrapper = keras.losses.MeanSquaredError.__base__

@@ -47,8 +47,8 @@ def from_keras_metric(metric: Any) -> Metric:
     if is_old or not arguments.accepts(metric, 2):
         raise ModelError(
             "A metric must be one of keras.metrics (Keras 3) or fl.learning.metrics, a constructor "
-            "or the name of one, or a function (y_true, y_pred), not a "
-            f"{arguments.type_name(metric)}."
+            "or the name of one, or a function (y_true, y_pred), not "
+            f"{arguments.a_type(metric)}."
         )
     name = getattr(metric, "name", None) or getattr(metric, "__name__", None)
     name = arguments.name_or_default(name and name.strip("<>"), type(metric))

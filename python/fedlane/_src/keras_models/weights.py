@@ -9,7 +9,7 @@ import numpy as np
 
 from fedlane._src.keras_models.values import backend, to_numpy
 from fedlane._src.learning import arrays, frameworks
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.learning.weight_info import WeightInfo, prefixes
 from fedlane._src.specs import Array
 from fedlane.errors import ModelError
@@ -33,7 +33,7 @@ def require_keras_3(model: Any) -> None:
     hint = " Call it, and pass the model that it returns." if callable(model) else ""
     if frameworks.model_package(model) == "torch":
         hint = " Pass it to from_torch_module."
-    raise ModelError(f"keras_model must be a Keras model, not a {type_name(model)}.{hint}")
+    raise ModelError(f"keras_model must be a Keras model, not {a_type(model)}.{hint}")
 
 
 def variables(model: Any) -> tuple[list[Any], list[Any]]:
@@ -79,9 +79,7 @@ def write_weights(model: Any, weights: Any) -> None:
     pairs = []
     for kind, group, values in zip(_KINDS, variables(model), weights, strict=True):
         if not isinstance(values, list | tuple):
-            raise ModelError(
-                f"A Keras model's {kind} weights are a list, not a {type_name(values)}."
-            )
+            raise ModelError(f"A Keras model's {kind} weights are a list, not {a_type(values)}.")
         if len(values) != len(group):
             raise ModelError(
                 f"The weights do not fit this model: it has {len(group)} {kind} weights, not "

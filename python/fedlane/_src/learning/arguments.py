@@ -96,6 +96,12 @@ def type_name(value: Any) -> str:
     return kind.__name__ if package in ("builtins", "__main__") else f"{package}.{kind.__name__}"
 
 
+def a_type(value: Any) -> str:
+    """`type_name` with its article: "a str", "an int"."""
+    name = type_name(value)
+    return f"{'an' if name[0].lower() in 'aeio' else 'a'} {name}"
+
+
 def accepts(function: Any, count: int) -> bool:
     """Whether `function` can be called with `count` positional arguments, as far as it says."""
     if not callable(function):

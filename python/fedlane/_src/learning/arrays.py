@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedlane._src import structure
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.specs import FLOAT32, Array, TensorType
 from fedlane._src.tracing import dtypes
 from fedlane.errors import ModelError
@@ -28,7 +28,7 @@ def snapshot(value: Any, name: str, dtype: np.dtype[Any] | None = None) -> Array
         raise ModelError(f"{name} is not an array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":
         raise ModelError(
-            f"{name} must hold floats, integers or booleans, but it is a {type_name(value)} "
+            f"{name} must hold floats, integers or booleans, but it is {a_type(value)} "
             f"of dtype {array.dtype}."
         )
     if dtype is None:

@@ -26,7 +26,7 @@ class ClassWeights:
         if not isinstance(class_weight, Mapping):
             raise ModelError(
                 "class_weight must be a dict from class numbers to weights, such as "
-                f"{{0: 1.0, 1: 5.0}}, not a {arguments.type_name(class_weight)}. For a list of "
+                f"{{0: 1.0, 1: 5.0}}, not {arguments.a_type(class_weight)}. For a list of "
                 "weights, write dict(enumerate(weights))."
             )
         given = {

@@ -56,7 +56,7 @@ def build_weighted_fed_avg_with_optimizer_schedule(
     if not arguments.accepts(client_optimizer_fn, 1):
         raise ModelError(
             "client_optimizer_fn must be a function from a learning rate to an optimizer, such as "
-            f"fl.learning.optimizers.build_sgdm, not a {arguments.type_name(client_optimizer_fn)}."
+            f"fl.learning.optimizers.build_sgdm, not {arguments.a_type(client_optimizer_fn)}."
         )
     model = resolve_model(model_fn)
     context = model._framework_optimizer_context()

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedlane._src import structure
 from fedlane._src.learning import arrays
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane.errors import ModelError
 
 # A trie over the ids' hashes. An update copies one node of each level, and a bucket that holds
@@ -37,7 +37,7 @@ class ClientStates(Mapping[Any, Any]):
     def __init__(self, states: Mapping[Any, Any] | None = None) -> None:
         if states is not None and not isinstance(states, Mapping):
             raise ModelError(
-                f"ClientStates takes a mapping from ids to arrays, not a {type_name(states)}."
+                f"ClientStates takes a mapping from ids to arrays, not {a_type(states)}."
             )
         self._root: dict[Any, Any] = {}
         self._size = 0
@@ -120,5 +120,5 @@ def _branches(client: object) -> list[int]:
 def _own_leaf(leaf: Any) -> Any:
     array = np.asarray(leaf)
     if array.dtype.kind not in "fiub":
-        raise ModelError(f"A client's state must hold arrays of numbers, not a {type_name(leaf)}.")
+        raise ModelError(f"A client's state must hold arrays of numbers, not {a_type(leaf)}.")
     return arrays.unaliased(array) if array.ndim else array[()]

@@ -72,8 +72,8 @@ def compose_learning_process(
     if initial_model_weights_fn is not None:
         if not arguments.accepts(initial_model_weights_fn, 0):
             raise ModelError(
-                "initial_model_weights_fn must be a function without arguments, not a "
-                f"{arguments.type_name(initial_model_weights_fn)}."
+                "initial_model_weights_fn must be a function without arguments, not "
+                f"{arguments.a_type(initial_model_weights_fn)}."
             )
         first = model._layout.leaves(initial_model_weights_fn(), "The initial weights")
         process._first_weights = tuple(map(arrays.unaliased, first))

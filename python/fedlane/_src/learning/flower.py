@@ -70,7 +70,7 @@ class FlowerModel(PythonModel):
             if function is not None:
                 _require_function(f"on_{name}_config_fn", function, "the round")
         if not isinstance(run_config, Mapping | None):
-            raise ModelError(f"run_config must be a dict, not a {arguments.type_name(run_config)}.")
+            raise ModelError(f"run_config must be a dict, not {arguments.a_type(run_config)}.")
         self._client_fn, self._run_config = client_fn, dict(run_config or {})
         self._fit_config, self._evaluate_config = on_fit_config_fn, on_evaluate_config_fn
         self._count = arguments.integer("num_partitions", num_partitions, 1)
@@ -99,7 +99,7 @@ class FlowerModel(PythonModel):
         """The inverse of `to_ndarrays`, as `set_model_weights` takes it."""
         is_list = isinstance(parameters, list | tuple)
         if not is_list or len(parameters) != len(self._dtypes):
-            found = len(parameters) if is_list else f"a {arguments.type_name(parameters)}"
+            found = len(parameters) if is_list else f"{arguments.a_type(parameters)}"
             raise ModelError(
                 f"The parameters must be a list of {len(self._dtypes)} arrays, not {found}."
             )
@@ -189,8 +189,8 @@ def _numpy_client(made: Any, method: str) -> Any:
     bases = {kind.__name__: kind for kind in type(client).__mro__ if _is_flowers(kind)}
     if "Client" in bases or not hasattr(client, method):
         raise ModelError(
-            f"client_fn must return a NumPyClient that has {method}, or its to_client(), not a "
-            f"{arguments.type_name(made)}."
+            f"client_fn must return a NumPyClient that has {method}, or its to_client(), not "
+            f"{arguments.a_type(made)}."
         )
     if getattr(type(client), method, None) is getattr(bases.get("NumPyClient"), method, False):
         advice = " Pass initial_parameters." * (method == "get_parameters")
@@ -209,7 +209,7 @@ def _read_parameters(given: Any) -> list[Array]:
         given = list(given.values())
     if not isinstance(given, list | tuple):
         raise ModelError(
-            f"The initial parameters must be a list of arrays, not a {arguments.type_name(given)}."
+            f"The initial parameters must be a list of arrays, not {arguments.a_type(given)}."
         )
     return list(map(copy_array, given))
 

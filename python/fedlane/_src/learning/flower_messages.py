@@ -37,8 +37,8 @@ def exchange(
     )
     reply = app(flower.Message(content=content, metadata=metadata), context)
     if not isinstance(reply, flower.Message):
-        found = arguments.type_name(reply)
-        raise ModelError(f"The {kind} function must return a Message, not a {found}.")
+        found = arguments.a_type(reply)
+        raise ModelError(f"The {kind} function must return a Message, not {found}.")
     if reply.has_error():
         raise ModelError(f"The {kind} function replied with an error: {reply.error.reason}")
     unread = [

@@ -36,7 +36,7 @@ class LossFunction:
         if not callable(function) or arguments.is_foreign(function):
             raise ModelError(
                 "loss_fn must be a loss of fl.learning.losses, Keras or torch, or a function "
-                f"(output, label) written with fl.ops, not a {arguments.type_name(function)}."
+                f"(output, label) written with fl.ops, not {arguments.a_type(function)}."
             )
         self._function = function
         parameters = inspect.signature(function).parameters

@@ -55,8 +55,8 @@ class Loss(abc.ABC):
 def as_losses(values: Any) -> Tensor:
     if values is None or isinstance(values, dict | list | tuple):
         raise ModelError(
-            "The loss must return a scalar, or an array with a value for each example, not a "
-            f"{arguments.type_name(values)}."
+            "The loss must return a scalar, or an array with a value for each example, not "
+            f"{arguments.a_type(values)}."
         )
     return targets.as_floats(values, "the loss")
 

@@ -54,7 +54,7 @@ class MetricList(MetricSet):
         if isinstance(metrics, Metric):
             metrics = [metrics]
         if not isinstance(metrics, list | tuple):
-            raise ModelError(f"metrics must be a list, not a {arguments.type_name(metrics)}.")
+            raise ModelError(f"metrics must be a list, not {arguments.a_type(metrics)}.")
         self._metrics: dict[str, Metric] = {}
         for item in metrics:
             metric = item() if arguments.is_factory(item) else item
@@ -63,7 +63,7 @@ class MetricList(MetricSet):
             if not isinstance(metric, Metric):
                 raise ModelError(
                     "Each of metrics must be a metric of fl.learning.metrics or of Keras, or a "
-                    f"constructor of one, not a {arguments.type_name(metric)}. MeanMetricWrapper "
+                    f"constructor of one, not {arguments.a_type(metric)}. MeanMetricWrapper "
                     "makes a metric of a function (y_true, y_pred)."
                 )
             if metric.name in self._metrics:
@@ -164,7 +164,7 @@ class MetricFunctions(MetricSet):
         if not isinstance(results, Mapping):
             raise ModelError(
                 "The finalize function of metrics_fns must return a dict of results by name, not "
-                f"a {arguments.type_name(results)}."
+                f"{arguments.a_type(results)}."
             )
         return OrderedDict((name, arrays.as_result(value)) for name, value in results.items())
 

@@ -11,7 +11,7 @@ import numpy as np
 from fedlane._src import display, structure
 from fedlane._src.data.input_spec import normalize_input_spec
 from fedlane._src.learning import arrays, frameworks
-from fedlane._src.learning.arguments import is_factory, type_name
+from fedlane._src.learning.arguments import a_type, is_factory
 from fedlane._src.learning.class_weights import ClassWeights
 from fedlane._src.learning.traced_optimizer import OptimizerContext
 from fedlane._src.learning.weight_info import WeightInfo, describe_by_keys
@@ -237,12 +237,11 @@ def resolve_model(model_fn: Any, argument: str = "model_fn", *, untraced: bool =
         )
     if is_called:
         raise ModelError(
-            f"{argument} must return a model of fl.learning.models ({_KINDS}), not a "
-            f"{type_name(model)}."
+            f"{argument} must return a model of fl.learning.models ({_KINDS}), not {a_type(model)}."
         )
     raise ModelError(
         f"{argument} must be a model of fl.learning.models ({_KINDS}), or a function without "
-        f"arguments that returns one, not a {type_name(model)}."
+        f"arguments that returns one, not {a_type(model)}."
     )
 
 
@@ -251,6 +250,6 @@ def _weights_module(model: Any, method: str) -> Any:
     if package is None:
         raise ModelError(
             f"ModelWeights.{method} takes a model of fl.learning.models, a Keras model or a torch "
-            f"module, not a {type_name(model)}."
+            f"module, not {a_type(model)}."
         )
     return frameworks.converters(package, "weights")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fedlane._src import structure
 from fedlane._src.core import types as core_types
 from fedlane._src.learning import arrays
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.ops.primitives import tensor
 from fedlane._src.specs import FLOAT32, TensorType
 from fedlane._src.tracing.tensor import Tensor
@@ -71,7 +71,7 @@ def _as_tensor(leaf: Any, name: str) -> Tensor:
         return tensor(leaf)
     except (ModelError, TypeError) as error:
         raise ModelError(
-            f"{name} must be a tensor, an array or a number, not a {type_name(leaf)}."
+            f"{name} must be a tensor, an array or a number, not {a_type(leaf)}."
         ) from error
 
 

@@ -224,8 +224,8 @@ def own_part(optimizer: Any, advice: str) -> OptimizerPart:
     """The part of an optimizer that is to be wrapped."""
     if not isinstance(optimizer, Optimizer):
         raise ModelError(
-            "optimizer must be one of fl.learning.optimizers, such as build_sgdm(0.1), not a "
-            f"{arguments.type_name(optimizer)}. {advice}"
+            "optimizer must be one of fl.learning.optimizers, such as build_sgdm(0.1), not "
+            f"{arguments.a_type(optimizer)}. {advice}"
         )
     return optimizer._part
 
@@ -285,7 +285,7 @@ def for_model(optimizer_fn: Any, model: Model) -> Optimizer:
     `lambda params: torch.optim.SGD(params, lr=0.1)`. The result works inside a computation too.
     """
     if not isinstance(model, Model):
-        raise ModelError(f"model must be a Model, not a {arguments.type_name(model)}.")
+        raise ModelError(f"model must be a Model, not {arguments.a_type(model)}.")
     context = model._framework_optimizer_context()
     return Optimizer(resolve_optimizer("optimizer_fn", optimizer_fn, context))
 
@@ -313,7 +313,7 @@ def resolve_optimizer(argument: str, value: Any, context: OptimizerContext) -> O
         raise ModelError(
             f"{argument} must be an optimizer of fl.learning.optimizers, such as build_sgdm(0.1), "
             "or of Keras; a function without arguments that returns one; or a function like "
-            f"`lambda params: torch.optim.SGD(params, lr=0.1)`. Got a "
-            f"{arguments.type_name(optimizer)}."
+            f"`lambda params: torch.optim.SGD(params, lr=0.1)`. Got "
+            f"{arguments.a_type(optimizer)}."
         )
     return trace_optimizer(optimizer, context)

@@ -103,7 +103,7 @@ def _matcher(
         return selector, listing
     raise ModelError(
         f"{argument} takes names, positions, layers, classes of layers, variables, and functions "
-        f"of a WeightInfo, or a list of those, not a {arguments.type_name(selector)}."
+        f"of a WeightInfo, or a list of those, not {arguments.a_type(selector)}."
     )
 
 

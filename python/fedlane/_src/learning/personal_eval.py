@@ -198,8 +198,8 @@ def _paired_ids(train_data: Any, test_data: Any) -> list[Any]:
     for name, data in (("train_data", train_data), ("test_data", test_data)):
         if not isinstance(data, Mapping):
             raise DataError(
-                f"{name} must be a ClientData or a dict from client ids to their data, not a "
-                f"{arguments.type_name(data)}."
+                f"{name} must be a ClientData or a dict from client ids to their data, not "
+                f"{arguments.a_type(data)}."
             )
     if not test_data:
         raise DataError("test_data has no clients.")

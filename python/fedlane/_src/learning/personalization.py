@@ -64,8 +64,8 @@ def build_personalization_eval_computation(
         seed: Keys that draw and all other randomness. With None, each call draws one.
     """
     if not isinstance(personalize_fn_dict, Mapping):
-        kind = arguments.type_name(personalize_fn_dict)
-        raise ModelError(f"personalize_fn_dict must be a dict of functions by name, not a {kind}.")
+        kind = arguments.a_type(personalize_fn_dict)
+        raise ModelError(f"personalize_fn_dict must be a dict of functions by name, not {kind}.")
     if not arguments.accepts(baseline_evaluate_fn, 2):
         raise ModelError("baseline_evaluate_fn must be a function (model, test_data).")
     strategies: dict[str, Strategy] = {
@@ -179,12 +179,12 @@ class PersonalizationEvaluation:
 
 def _read_pair(client: Any, entry: Any) -> tuple[Any, Sequence[Any]]:
     if not isinstance(entry, Mapping) or set(entry) != set(_KEYS):
-        found = list(entry) if isinstance(entry, Mapping) else f"a {arguments.type_name(entry)}"
+        found = list(entry) if isinstance(entry, Mapping) else f"{arguments.a_type(entry)}"
         raise DataError(f"client {client!r}: expected a dict of {list(_KEYS)}, but got {found}")
     for key, data in entry.items():
         if not hasattr(type(data), "element_spec"):
-            kind = arguments.type_name(data)
-            raise DataError(f"client {client!r}: {key} must be a dataset, not a {kind}")
+            kind = arguments.a_type(data)
+            raise DataError(f"client {client!r}: {key} must be a dataset, not {kind}")
         if isinstance(data, Dataset) and data and data._node.batched:
             raise DataError(
                 f"client {client!r}: {key} is batched, but each strategy batches for itself. "

@@ -60,7 +60,7 @@ class PythonSide:
 
 def _edits(label: str, given: Any, known: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
     if not isinstance(given, Mapping):
-        raise ModelError(f"{label} must be a dict, not a {arguments.type_name(given)}.")
+        raise ModelError(f"{label} must be a dict, not {arguments.a_type(given)}.")
     for key, value in given.items():
         if key not in known:
             raise ModelError(f"{label} cannot hold {key!r}. This process has {list(known)} there.")

@@ -118,8 +118,7 @@ class _Clients(Hooks):
         if not isinstance(returned, tuple) or len(returned) != len(fields):
             size = f" of {len(returned)}" if isinstance(returned, tuple) else ""
             raise ModelError(
-                f"{name} must return ({', '.join(fields)}), not a "
-                f"{arguments.type_name(returned)}{size}."
+                f"{name} must return ({', '.join(fields)}), not {arguments.a_type(returned)}{size}."
             )
         *weights, count, metrics = returned
         examples = arguments.integer("num_examples", count, 0, 2**53)

@@ -67,8 +67,8 @@ class ReconstructionModel:
         def variables(name: str, layers: Iterable[Any]) -> Iterable[Any]:
             for layer in _listed(name, layers):
                 if not frameworks.is_instance(layer, "keras.layers", "Layer"):
-                    kind = arguments.type_name(layer)
-                    raise ModelError(f"{name} must hold Keras layers, but one is a {kind}.")
+                    kind = arguments.a_type(layer)
+                    raise ModelError(f"{name} must hold Keras layers, but one is {kind}.")
                 yield from layer.weights
 
         # The generators run once the model is built.
@@ -211,7 +211,7 @@ def _from_keras(keras_model: Any, loss: Any, input_spec: Any, metrics: Any) -> M
 
 def _listed(name: str, items: Any) -> list[Any]:
     if not isinstance(items, Iterable) or hasattr(items, "shape"):
-        raise ModelError(f"{name} must be a list, not a {arguments.type_name(items)}.")
+        raise ModelError(f"{name} must be a list, not {arguments.a_type(items)}.")
     return list(items)
 
 

@@ -53,7 +53,7 @@ def require_kind(argument: str, value: Any, kind: type, example: str) -> None:
     if not isinstance(value, kind):
         raise ModelError(
             f"{argument} must be a {kind.__name__}, as fl.learning.templates.{example} returns, "
-            f"not a {arguments.type_name(value)}."
+            f"not {arguments.a_type(value)}."
         )
 
 
@@ -73,6 +73,6 @@ def _trainable_type(weights_type: Any) -> NestedType:
     else:
         raise ModelError(
             "The type of the weights must be a ModelWeights or a pair (trainable, non_trainable), "
-            f"not a {arguments.type_name(weights_type)}. It may be left out."
+            f"not {arguments.a_type(weights_type)}. It may be left out."
         )
     return ValueTypes(trainable, "The type of the trainable weights").nested_type

@@ -60,8 +60,8 @@ def require_state(state: Any) -> None:
     if not isinstance(state, LearningAlgorithmState):
         hint = " Pass its .state." if isinstance(state, LearningProcessOutput) else ""
         raise ModelError(
-            "state must be what initialize() returned, or the state from next(), not a "
-            f"{arguments.type_name(state)}.{hint}"
+            "state must be what initialize() returned, or the state from next(), not "
+            f"{arguments.a_type(state)}.{hint}"
         )
 
 

@@ -39,7 +39,7 @@ def schedule_learning_rate(optimizer: Optimizer, schedule_fn: Callable[[Any], An
     if arguments.is_foreign(schedule_fn) or not arguments.accepts(schedule_fn, 1):
         raise ModelError(
             "schedule_fn must be a function of the step's number, in Python, NumPy or fl.ops, not "
-            f"a {arguments.type_name(schedule_fn)}. {_USE_KERAS}"
+            f"{arguments.a_type(schedule_fn)}. {_USE_KERAS}"
         )
     with Trace() as trace:
         graph = trace.graph([_rate_at(trace.input(TensorType(INT32, ())), schedule_fn)])

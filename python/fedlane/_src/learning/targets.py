@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fedlane import ops
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.learning.unsupported import UnsupportedError
 from fedlane._src.ops.checks import check_index
 from fedlane._src.specs import FLOAT32
@@ -21,7 +21,7 @@ def as_floats(value: Any, what: str) -> Tensor:
 def _single_array(value: Any, what: str) -> Tensor:
     if value is None or isinstance(value, dict | list | tuple):
         raise ModelError(
-            f"A built-in loss or metric needs one array as {what}, not a {type_name(value)}. For "
+            f"A built-in loss or metric needs one array as {what}, not {a_type(value)}. For "
             "several outputs or labels, write a function that picks them apart."
         )
     return value if isinstance(value, Tensor) else ops.asarray(value)

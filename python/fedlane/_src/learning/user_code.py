@@ -28,7 +28,7 @@ class UserFunction:
         self._takes_context = False
         usage = f"{argument} must be a function of ({', '.join(names)}), and optionally `context`"
         if not callable(function):
-            raise ModelError(f"{usage}, not a {arguments.type_name(function)}.")
+            raise ModelError(f"{usage}, not {arguments.a_type(function)}.")
         try:
             signature = inspect.signature(function)
         except ValueError:  # Some built-in functions have none.
@@ -98,7 +98,7 @@ def stored_copy(value: Any, name: str) -> Any:
 def read_metrics(metrics: Any, name: str) -> dict[str, Any]:
     """A copy of a dict from names to numbers, or to arrays of them."""
     if not isinstance(metrics, Mapping):
-        raise ModelError(f"{name} must be a dict, not a {arguments.type_name(metrics)}.")
+        raise ModelError(f"{name} must be a dict, not {arguments.a_type(metrics)}.")
     for key in metrics:
         if not isinstance(key, str) or not key or key.startswith("/"):
             raise ModelError(f"the keys of {name} must be names, not {key!r}.")
@@ -112,7 +112,7 @@ def _stored_array(value: Any, name: str) -> Any:
         raise ModelError(f"{name} is not an array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":
         raise ModelError(
-            f"{name} is a {arguments.type_name(value)}, not a number or an array of numbers."
+            f"{name} is {arguments.a_type(value)}, not a number or an array of numbers."
         )
     return arrays.stored(array)
 

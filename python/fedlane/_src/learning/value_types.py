@@ -93,7 +93,7 @@ def _read_type(leaf: Any, name: str) -> TensorType:
         spec = TensorSpec((), type(leaf))
     else:
         raise ModelError(
-            f"{name} must be a TensorSpec, an array or a dtype, not a {arguments.type_name(leaf)}."
+            f"{name} must be a TensorSpec, an array or a dtype, not {arguments.a_type(leaf)}."
         )
     shape = tuple(size for size in spec.shape if size is not None)
     if spec.dtype.kind not in "fiu" or shape != spec.shape:

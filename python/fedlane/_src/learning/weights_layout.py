@@ -9,7 +9,7 @@ import numpy as np
 
 from fedlane._src import structure
 from fedlane._src.learning import arrays
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.learning.nested_type import NestedType
 from fedlane._src.specs import FLOAT32, Array
 from fedlane.errors import ModelError
@@ -88,7 +88,7 @@ def snapshot_weights(weights: Any) -> tuple[WeightsLayout, tuple[Array, ...]]:
         if nesting.kind is None:
             raise ModelError(
                 f"initial_weights must be a pair (trainable, non_trainable) of lists or dicts of "
-                f"arrays, but its {kind} part is a {type_name(group)}. For two trainable arrays, "
+                f"arrays, but its {kind} part is {a_type(group)}. For two trainable arrays, "
                 "write ([w, b], [])."
             )
         leaves = []
@@ -109,9 +109,9 @@ def _as_pair(weights: Any, what: str) -> tuple[Any, Any]:
     if isinstance(weights, tuple | list):
         if len(weights) == 2:
             return weights[0], weights[1]
-        found = f"a {type_name(weights)} of length {len(weights)}"
+        found = f"{a_type(weights)} of length {len(weights)}"
     else:
-        found = f"a {type_name(weights)}"
+        found = f"{a_type(weights)}"
     raise ModelError(
         f"{what} must be a ModelWeights or a pair (trainable, non_trainable), not {found}."
     )

@@ -102,8 +102,8 @@ def example_guarantee(
 def _ledger(state: Any, key: str, mechanism: str) -> Mapping[str, Any]:
     if not isinstance(state, LearningAlgorithmState | Mapping):
         raise ModelError(
-            "state must be what initialize() returned, or the state from next(), not a "
-            f"{arguments.type_name(state)}."
+            "state must be what initialize() returned, or the state from next(), not "
+            f"{arguments.a_type(state)}."
         )
     ledgers = list(_ledgers(state, key))
     if not ledgers:

@@ -62,7 +62,7 @@ def draw_lots(dataset: Any, key: int) -> Lots:
 def require_known_examples(dataset: Any) -> Node:
     if not isinstance(dataset, Dataset):
         raise DataError(
-            f"DP-SGD samples the examples itself, so it needs an fl.data.Dataset, not a "
+            f"DP-SGD samples the examples itself, so it needs an fl.data.Dataset, not "
             f"{type(dataset).__name__}. Use Dataset.from_tensor_slices((x, y)).batch(n)"
         )
     node = dataset._node

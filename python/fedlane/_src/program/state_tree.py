@@ -15,7 +15,7 @@ import numpy as np
 
 from fedlane._src import structure
 from fedlane._src.learning import arrays
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.learning.client_states import ClientStates
 from fedlane._src.learning.model import ModelWeights
 from fedlane._src.learning.state import LearningAlgorithmState, LearningProcessOutput
@@ -104,7 +104,7 @@ class _Encoder:
         if isinstance(value, list | tuple):
             items = [self.node(item, f"{path}/{i}") for i, item in enumerate(value)]
             return {"list" if isinstance(value, list) else "tuple": items}
-        raise _unstorable(path, f"is a {type_name(value)}")
+        raise _unstorable(path, f"is {a_type(value)}")
 
     def _pairs(self, mapping: Mapping[Any, Any], path: str) -> list[Any]:
         return [

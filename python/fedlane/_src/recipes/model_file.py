@@ -70,7 +70,7 @@ def wrap(
     if package is None:
         raise ModelError(
             f"{name} must give a FunctionalModel, a Keras model, a torch module, or the result of "
-            f"from_keras_model or from_torch_module, not a {arguments.type_name(made)}."
+            f"from_keras_model or from_torch_module, not {arguments.a_type(made)}."
         )
     spec = None if task is None else task.input_spec
     if is_compiled:

@@ -78,7 +78,7 @@ def check_loss(loss: Any) -> None:
     if not callable(loss):
         raise ModelError(
             "The loss must be a torch loss such as nn.CrossEntropyLoss(), a function (output, "
-            f"label), or a loss of fl.learning.losses, not a {arguments.type_name(loss)}."
+            f"label), or a loss of fl.learning.losses, not {arguments.a_type(loss)}."
         )
     if _builtin_options(loss) is not None and not arguments.accepts(_signature_source(loss), 2):
         raise ModelError(

@@ -38,8 +38,8 @@ def from_torch_module(
     package = frameworks.model_package(module)
     if package != "torch":
         hint = " Use from_keras_model." if package == "keras" else ""
-        found = "class" if isinstance(module, type) else arguments.type_name(module)
-        raise ModelError(f"from_torch_module takes a torch.nn.Module, not a {found}.{hint}")
+        found = "a class" if isinstance(module, type) else arguments.a_type(module)
+        raise ModelError(f"from_torch_module takes a torch.nn.Module, not {found}.{hint}")
     from fedlane._src.torch_models.torch_model import TorchModel
 
     return TorchModel(module, loss, input_spec, metrics, class_weight)

@@ -48,7 +48,7 @@ def call_with_parameters(
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise ModelError(
             f"{argument} takes an argument, so it must return a torch optimizer, as {_FACTORY} "
-            f"does, not a {arguments.type_name(optimizer)}. Any other optimizer's function must "
+            f"does, not {arguments.a_type(optimizer)}. Any other optimizer's function must "
             "take none."
         )
     return optimizer, context

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fedlane._src.learning import arrays
-from fedlane._src.learning.arguments import type_name
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.learning.weight_info import WeightInfo
 from fedlane._src.specs import Array
 from fedlane.errors import ModelError
@@ -84,9 +84,7 @@ def write_weights(module: Any, weights: Any) -> None:
     pairs = []
     for kind, tensors, values in zip(Weights._fields, named_weights(module), weights, strict=True):
         if not isinstance(values, list | tuple):
-            raise ModelError(
-                f"A torch module's {kind} weights are a list, not a {type_name(values)}."
-            )
+            raise ModelError(f"A torch module's {kind} weights are a list, not {a_type(values)}.")
         if len(values) != len(tensors):
             raise ModelError(
                 f"The weights do not fit this module: it has {len(tensors)} {kind} weights, not "
