@@ -60,7 +60,7 @@ def test_the_clients_send_hadamards_matrix_times_shared_signs(size):
             sent.append(outcome.result.outputs[f"clients/{this_round.path}/value/0"])
             return super().report(this_round, outcome)
 
-    spy = UnweightedAggregationFactory(Part("hand_over").with_hooks(Spy()))
+    spy = UnweightedAggregationFactory._of(Part("hand_over").with_hooks(Spy()))
     x = normal(2, size)
     process = create(HadamardTransformFactory(spy), x[0])
     process.next(process.next(process.initialize(), x).state, x)

@@ -244,7 +244,7 @@ def test_aggregators_do_to_a_buffer_what_they_do_to_a_cohort(aggregator):
 def test_what_makes_no_sense_is_refused():
     with pytest.raises(ModelError, match="no error feedback"):
         fed_buff(model_aggregator=fl.aggregators.top_k_factory(0.1, fl.aggregators.MeanFactory()))
-    private = fl.aggregators.UnweightedAggregationFactory(Part("sum", protects="private"))
+    private = fl.aggregators.UnweightedAggregationFactory._of(Part("sum", protects="private"))
     with pytest.raises(ModelError, match="in one buffer twice"):
         fed_buff(model_aggregator=private)
     with pytest.raises(ModelError, match="buffer_size must be between 1"):

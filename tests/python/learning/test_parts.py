@@ -97,7 +97,7 @@ def test_hooks_choose_clients_keep_state_and_report_traffic():
 
 
 def test_nothing_bypasses_a_protected_aggregator():
-    secure = fl.aggregators.UnweightedAggregationFactory(Part("sum", protects="secure"))
+    secure = fl.aggregators.UnweightedAggregationFactory._of(Part("sum", protects="secure"))
     with pytest.raises(ModelError, match="is secure, but SCAFFOLD's control variates"):
         algorithms.build_scaffold(
             small.network,

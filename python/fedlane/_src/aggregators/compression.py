@@ -45,9 +45,7 @@ class EncodedSumFactory(UnweightedAggregationFactory):
             "quantization_bits": arguments.integer("quantization_bits", quantization_bits, 1, 16),
             "threshold": arguments.integer("threshold", threshold, 0),
         }
-        factory = object.__new__(cls)
-        factory._part = Part("quantized_sum", options)
-        return factory
+        return cls._of(Part("quantized_sum", options))
 
 
 class HadamardTransformFactory(UnweightedAggregationFactory):
@@ -64,7 +62,7 @@ class HadamardTransformFactory(UnweightedAggregationFactory):
         name = "inner_agg_factory"
         inner = SUM if inner_agg_factory is None else require_unweighted(name, inner_agg_factory)
         options = {"num_repeats": arguments.integer("num_repeats", num_repeats, 1, 100)}
-        super().__init__(Part("hadamard", options, (inner.under("hd"),)))
+        self._part = Part("hadamard", options, (inner.under("hd"),))
 
 
 def top_k_factory(

@@ -37,7 +37,7 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
     ) -> DifferentiallyPrivateFactory:
         """Clips to an L2 norm of `clip`, and adds noise of deviation `noise_multiplier * clip`."""
         options = _options(noise_multiplier, clients_per_round, "clip", clip)
-        return cls._of(options, {}, None)
+        return cls._gaussian(options, {}, None)
 
     @classmethod
     def gaussian_adaptive(
@@ -71,7 +71,7 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
         rate = arguments.real("learning_rate", learning_rate, 0.0)
         adaptive = _adaptive(options, target_unclipped_quantile, rate, clipped_count_stddev)
         adaptive["geometric_update"] = arguments.flag("geometric_update", geometric_update)
-        return cls._of(options, adaptive, None)
+        return cls._gaussian(options, adaptive, None)
 
     @classmethod
     def tree_aggregation(
@@ -97,7 +97,7 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
         """
         options = _options(noise_multiplier, clients_per_round, "l2_norm_clip", l2_norm_clip)
         trees = Trees(arguments.flag("use_efficient", use_efficient))
-        return cls._of(options, _tree_options(record_specs, noise_seed), trees)
+        return cls._gaussian(options, _tree_options(record_specs, noise_seed), trees)
 
     @classmethod
     def tree_adaptive(
@@ -128,10 +128,10 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
         rate = arguments.real("clip_learning_rate", clip_learning_rate, 0.0)
         adaptive = _adaptive(options, target_unclipped_quantile, rate, clipped_count_stddev)
         more = adaptive | _tree_options(record_specs, noise_seed)
-        return cls._of(options, more, Trees(True, lengths))
+        return cls._gaussian(options, more, Trees(True, lengths))
 
     @classmethod
-    def _of(
+    def _gaussian(
         cls, options: dict[str, Any], more: dict[str, Any], trees: Trees | None
     ) -> DifferentiallyPrivateFactory:
         name = "gaussian"
@@ -139,9 +139,7 @@ class DifferentiallyPrivateFactory(UnweightedAggregationFactory):
         if trees is not None:
             name = "efficient_tree_aggregation" if trees.is_efficient else "tree_aggregation"
             hooks += (TreeNoise(trees),)
-        factory = object.__new__(cls)
-        factory._part = Part(name, options | more, hooks=hooks, protects="private")
-        return factory
+        return cls._of(Part(name, options | more, hooks=hooks, protects="private"))
 
 
 def _options(noise_multiplier: Any, clients: Any, clip_name: str, clip: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from fedlane._src.learning import arguments
 from fedlane._src.learning.parts import Part
 from fedlane._src.learning.value_types import ValueTypes
 from fedlane.errors import ModelError
+
+F = TypeVar("F", bound="_Factory")
 
 SUM = Part("sum")
 # The parts that need every client's own values.
@@ -28,9 +30,11 @@ class _Factory:
     # A user's subclass has none.
     _part: Part
 
-    def __init__(self, part: Part | None = None) -> None:
-        if part is not None:
-            self._part = part
+    @classmethod
+    def _of(cls: type[F], part: Part) -> F:
+        factory = object.__new__(cls)
+        factory._part = part
+        return factory
 
     def _own_part(self) -> Part:
         if not hasattr(self, "_part"):
@@ -135,10 +139,10 @@ def wrapping(inner: AggregationFactory, part: Part) -> AggregationFactory:
             "them. Use plain sums with it, or bound the clients with clipping_factory instead."
         )
     if isinstance(inner, OneVoteFactory):
-        return OneVoteFactory(part)
+        return OneVoteFactory._of(part)
     if isinstance(inner, WeightedAggregationFactory):
-        return WeightedAggregationFactory(part)
-    return UnweightedAggregationFactory(part)
+        return WeightedAggregationFactory._of(part)
+    return UnweightedAggregationFactory._of(part)
 
 
 def _robust_rule(part: Part) -> str | None:

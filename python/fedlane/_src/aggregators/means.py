@@ -16,7 +16,7 @@ class SumFactory(UnweightedAggregationFactory):
     """The sum of the clients' values, in float32 or int32."""
 
     def __init__(self) -> None:
-        super().__init__(SUM)
+        self._part = SUM
 
 
 class MeanFactory(WeightedAggregationFactory):
@@ -39,7 +39,7 @@ class MeanFactory(WeightedAggregationFactory):
             unweighted_part("weight_sum_factory", weight_sum_factory).under("mean_weight"),
         )
         no_nan = arguments.flag("no_nan_division", no_nan_division)
-        super().__init__(Part("mean", {"no_nan_division": True} if no_nan else {}, children))
+        self._part = Part("mean", {"no_nan_division": True} if no_nan else {}, children)
 
 
 class UnweightedMeanFactory(UnweightedAggregationFactory):
@@ -54,4 +54,4 @@ class UnweightedMeanFactory(UnweightedAggregationFactory):
             unweighted_part("value_sum_factory", value_sum_factory).under("mean_value"),
             unweighted_part("count_sum_factory", count_sum_factory).under("mean_count"),
         )
-        super().__init__(Part("unweighted_mean", children=children))
+        self._part = Part("unweighted_mean", children=children)

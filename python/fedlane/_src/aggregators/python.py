@@ -54,7 +54,7 @@ class PythonFactory(OneVoteFactory):
             user_code.stored_copy(initial_state, "initial_state"),
         )
         seen = "each client's own values, which a PythonFactory's function looks at,"
-        super().__init__(Part(halves.PART, halves.OPTIONS, hooks=(hooks,), bypasses=seen))
+        self._part = Part(halves.PART, halves.OPTIONS, hooks=(hooks,), bypasses=seen)
 
 
 @dataclass(frozen=True)

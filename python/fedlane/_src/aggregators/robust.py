@@ -16,7 +16,7 @@ class MedianFactory(OneVoteFactory):
     """
 
     def __init__(self) -> None:
-        super().__init__(Part("median"))
+        self._part = Part("median")
 
 
 class TrimmedMeanFactory(OneVoteFactory):
@@ -33,7 +33,7 @@ class TrimmedMeanFactory(OneVoteFactory):
                 f"fraction is dropped at each end, so it must be at least 0 and less than 0.5, not "
                 f"{share}. MedianFactory drops all but the middle."
             )
-        super().__init__(Part("trimmed_mean", {"fraction": share}))
+        self._part = Part("trimmed_mean", {"fraction": share})
 
 
 class KrumFactory(OneVoteFactory):
@@ -54,7 +54,7 @@ class KrumFactory(OneVoteFactory):
         options = {"num_faulty": arguments.integer("num_faulty", num_faulty, 0)}
         if num_selected is not None:
             options["num_selected"] = arguments.integer("num_selected", num_selected, 1)
-        super().__init__(Part("krum", options))
+        self._part = Part("krum", options)
 
 
 class GeometricMedianFactory(OneVoteFactory):
@@ -68,14 +68,14 @@ class GeometricMedianFactory(OneVoteFactory):
     """
 
     def __init__(self, num_iterations: int = 5, smoothing: float = 1e-6) -> None:
-        super().__init__(_geometric_median(num_iterations, smoothing, weighted=False))
+        self._part = _geometric_median(num_iterations, smoothing, weighted=False)
 
     @classmethod
     def weighted(
         cls, num_iterations: int = 5, smoothing: float = 1e-6
     ) -> WeightedAggregationFactory:
         """Each distance counts by its client's weight, so the faulty must have under half of it."""
-        return WeightedAggregationFactory(
+        return WeightedAggregationFactory._of(
             _geometric_median(num_iterations, smoothing, weighted=True)
         )
 

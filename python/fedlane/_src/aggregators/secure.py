@@ -37,7 +37,7 @@ class SecureSumFactory(UnweightedAggregationFactory):
                 f"upper_bound_threshold, {upper_bound_threshold}, must exceed "
                 f"lower_bound_threshold, {lower_bound_threshold}."
             )
-        super().__init__(part)
+        self._part = part
 
 
 class SecureModularSumFactory(UnweightedAggregationFactory):
@@ -53,7 +53,7 @@ class SecureModularSumFactory(UnweightedAggregationFactory):
             "modulus": arguments.integer("modulus", modulus, 1, 2**31),
             "symmetric_range": arguments.flag("symmetric_range", symmetric_range),
         }
-        super().__init__(Part("secure_modular_sum", options, protects="secure"))
+        self._part = Part("secure_modular_sum", options, protects="secure")
 
 
 def _refuse_factories(*given: Any) -> None:
