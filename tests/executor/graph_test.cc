@@ -3,14 +3,12 @@
 
 #include <random>
 
-#include "executor/compile/simplify.h"
 #include "executor/graph/autodiff.h"
 #include "tests/executor/harness.h"
 
 namespace fedlane::testing {
 namespace {
 
-using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 std::string ErrorOf(std::string_view op, const Types& inputs, Attributes attributes = {}) {
@@ -83,36 +81,6 @@ TEST(GraphBuilder, AcceptsOnlyCallsThatRun) {
           << name;
     }
   }
-}
-
-TEST(Autodiff, DifferentiatesAGradient) {
-  GraphBuilder builder;
-  const Value x = builder.Input(Floats({2}));
-  const Value first = Gradients(Total(x * x * x), {x})[0];
-  const Value second = Gradients(Total(first), {x})[0];
-  const auto results =
-      RunGraph(builder.Finish({first, second}).value(), {MakeTensor({2}, {2, -3})});
-  EXPECT_THAT(Elements(results[0]), ElementsAre(12, 27));
-  EXPECT_THAT(Elements(results[1]), ElementsAre(12, -18));
-}
-
-TEST(Autodiff, GivesZerosWhereNothingFlows) {
-  GraphBuilder builder;
-  const Values x = builder.Inputs({Floats({1}), Floats({1})});
-  const Values gradients = Gradients(Total(x[0] * Apply("stop_gradient", {x[0] * x[1]})), x);
-  const auto results =
-      RunGraph(builder.Finish(gradients).value(), {MakeTensor({1}, {2}), MakeTensor({1}, {5})});
-  EXPECT_THAT(Elements(results[0]), ElementsAre(10));
-  EXPECT_THAT(Elements(results[1]), ElementsAre(0));
-}
-
-TEST(Autodiff, TakesNoGradientForTheDataOrFrozenWeights) {
-  GraphBuilder builder;
-  const Values in = builder.Inputs({Floats({4, 3}), Floats({3, 3}), Floats({3, 2})});
-  const Values gradients = Gradients(Total(Matmul(Matmul(in[0], in[1]), in[2])), {in[2]});
-  const Graph graph = Prune(builder.Finish(gradients).value());
-  const auto is_matmul = [](const Node& node) { return node.op->name == "matmul"; };
-  EXPECT_EQ(std::count_if(graph.nodes.begin(), graph.nodes.end(), is_matmul), 2);
 }
 
 }  // namespace

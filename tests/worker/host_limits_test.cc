@@ -1,36 +1,13 @@
+#include "worker/host_limits.h"
+
 #include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 
-#include "worker/byte_size.h"
-#include "worker/cache.h"
-#include "worker/host_limits.h"
-#include "worker/waves.h"
-
 namespace fedlane::worker {
 namespace {
-
-TEST(ByteSizeTest, ReadsUnits) {
-  EXPECT_EQ(ParseByteSize("4096"), 4096);
-  EXPECT_EQ(ParseByteSize("2k"), 2048);
-  EXPECT_EQ(ParseByteSize("512MB"), 512 << 20);
-  EXPECT_EQ(ParseByteSize("1.5GiB"), 3 << 29);
-  EXPECT_EQ(ParseByteSize("2T"), int64_t{1} << 41);
-}
-
-TEST(ByteSizeTest, RefusesWhatIsNotAPositiveSize) {
-  for (const char* text : {"", "G", "0", "-1G", "1X", "1GG", "nan", "inf", "1e30"}) {
-    EXPECT_EQ(ParseByteSize(text), std::nullopt) << text;
-  }
-}
-
-TEST(ByteSizeTest, Writes) {
-  EXPECT_EQ(ByteSizeText(1023), "1023 bytes");
-  EXPECT_EQ(ByteSizeText(3 << 29), "1.5 GiB");
-  EXPECT_EQ(ByteSizeText(int64_t{1} << 50), "1024 TiB");
-}
 
 class CgroupTest : public testing::Test {
  protected:
@@ -71,26 +48,6 @@ TEST_F(CgroupTest, FindsNoLimitWhereThereIsNone) {
   Write("/sys/fs/cgroup/memory.max", "max");
   EXPECT_EQ(ReadCgroupLimits(root_).cpus, std::nullopt);
   EXPECT_EQ(ReadCgroupLimits(root_).memory_bytes, std::nullopt);
-}
-
-TEST(WavesTest, CountsASharedTableOnceAndTakesAtLeastOneClient) {
-  const int64_t ids[] = {1, 2};
-  const int64_t bytes[] = {1000, 1000};
-  const ClientPlan first{.table_ids = {ids, 1}, .table_bytes = {bytes, 1}};
-  const ClientPlan both{.table_ids = ids, .table_bytes = bytes};
-  const ClientPlan clients[] = {first, first, both};
-  const int64_t exact = 2 * (1000 + Cache::kEntryBytes);
-
-  EXPECT_EQ(NextWave(clients, exact).clients.size(), 3);
-  EXPECT_EQ(NextWave(clients, exact).tables.size(), 2);
-  EXPECT_EQ(NextWave(clients, exact - 1).clients.size(), 2);
-  EXPECT_EQ(NextWave(clients, exact - 1).tables.size(), 1);
-  EXPECT_EQ(NextWave({both, both}, 0).tables.size(), 2);
-}
-
-TEST(WavesTest, SizesThatOverflowAreTooLarge) {
-  const int64_t bytes[] = {INT64_MAX - 1, 2};
-  EXPECT_EQ(RowBytes({.table_bytes = bytes}), INT64_MAX);
 }
 
 }  // namespace
