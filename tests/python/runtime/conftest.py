@@ -6,10 +6,13 @@ import pytest
 import fedlane as fl
 from runtime import experiment, processes
 
+# What the `no_downloads` fixture sets.
+NO_DOWNLOADS = ("FEDLANE_DATA_MIRROR", "FEDLANE_CACHE_DIR")
+
 
 def _clear_environment(patch):
     for name in list(os.environ):
-        if name.startswith("FEDLANE_"):
+        if name.startswith("FEDLANE_") and name not in NO_DOWNLOADS:
             patch.delenv(name)
     if processes.SANITIZER:
         patch.setenv("FEDLANE_WORKER", shlex.quote(processes.WORKER))
@@ -26,6 +29,14 @@ def backend(monkeypatch):
     fl.backends.set_default(None)
 
 
+@pytest.fixture(scope="module")
+def local():
+    """One worker with one thread, to compare a pool with."""
+    backend = fl.backends.local(threads=1)
+    yield backend
+    backend.close()
+
+
 @pytest.fixture(scope="session")
 def expected():
     """What `experiment.train()` gives when nothing goes wrong."""
@@ -37,7 +48,7 @@ def expected():
 
 @pytest.fixture
 def wrap_worker(tmp_path, monkeypatch):
-    """Makes a shell script the worker's command. In it, $WORKER is the real one."""
+    """Makes a shell script the worker's command. $WORKER is the real one, and dumps no core."""
 
     def wrap(script):
         path = tmp_path / "a wrapper.sh"

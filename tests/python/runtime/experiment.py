@@ -59,3 +59,12 @@ def train(clients=None, rounds=3, between=lambda: None):
         losses.append(float(metrics["client_work"]["train"]["loss"]))
     assert losses[-1] < losses[0]
     return f"{digest(state)}:{','.join(loss.hex() for loss in losses)}"
+
+
+def run_example(code, **names):
+    """Runs a block of the manual that takes a process, its state and clients for granted."""
+    process = build_process()
+    names |= {"fl": fl, "process": process, "clients": make_clients()}
+    names["state"] = process.initialize()
+    exec(code, names)
+    return names

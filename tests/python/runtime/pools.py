@@ -1,4 +1,4 @@
-"""Several standalone workers, and a relay that counts what is sent to one."""
+"""Several standalone workers, an address without one, and a relay that counts what is sent."""
 
 import contextlib
 import socket
@@ -56,6 +56,14 @@ class Workers(list):
 
 def single_threaded(count):
     return Workers(*[ONE_THREAD] * count)
+
+
+@contextlib.contextmanager
+def loopback_socket():
+    """A socket that is bound but does not listen yet, and its address."""
+    with socket.socket() as own:
+        own.bind(("127.0.0.1", 0))
+        yield own, f"127.0.0.1:{own.getsockname()[1]}"
 
 
 @contextlib.contextmanager

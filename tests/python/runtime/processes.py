@@ -33,6 +33,14 @@ def is_running(pid):
         return False
 
 
+def parent_of(pid):
+    return int(_stat(pid)[1])
+
+
+def page_faults(pid):
+    return int(_stat(pid)[7])
+
+
 def cpu_seconds(pid):
     return sum(map(int, _stat(pid)[11:13])) / os.sysconf("SC_CLK_TCK")
 
@@ -105,8 +113,8 @@ class Child(subprocess.Popen):
             command, bufsize=0, stdout=subprocess.PIPE, start_new_session=True, **options
         )
 
-    def read_line(self, seconds=PATIENCE):
-        assert select.select([self.stdout], [], [], seconds)[0], f"silent for {seconds} s"
+    def read_line(self):
+        assert select.select([self.stdout], [], [], PATIENCE)[0], f"silent for {PATIENCE} s"
         return self.stdout.readline().decode().strip()
 
     def __exit__(self, *exception):

@@ -13,16 +13,16 @@ from fedlane._src.runtime import framing
 from runtime.processes import PATIENCE, wait_until
 
 SERVICE = "/fedlane.v1.Worker"
-NOT_SERVING = b"\x08\x02"
-Node = pb.Graph.Node
+HEALTH = "/grpc.health.v1.Health/Check"
+SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
 
 
 class Caller:
     """Has a connection and a name of its own."""
 
-    def __init__(self, address, token=None, **options):
-        own = {"enable_http_proxy": 0, "use_local_subchannel_pool": 1} | options
-        self.channel = grpc.insecure_channel(address, [(f"grpc.{k}", v) for k, v in own.items()])
+    def __init__(self, address, token=None):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        self.channel = grpc.insecure_channel(address, options)
         self._token = [("authorization", f"Bearer {token}")] if token else []
         self.rename()
 
@@ -53,7 +53,7 @@ class Caller:
 
     def drain(self, worker):
         worker.terminate()
-        wait_until(lambda: self.call("/grpc.health.v1.Health/Check") == NOT_SERVING)
+        wait_until(lambda: self.call(HEALTH) == NOT_SERVING)
 
     def release(self, *ids):
         self.call(f"{SERVICE}/Release", pb.ReleaseRequest(ids=ids).SerializeToString())
@@ -89,6 +89,9 @@ def encode(requests):
     for request in requests:
         if isinstance(request, bytes):
             messages.append(request)
+        elif isinstance(request, pb.Request) and request.chunk:
+            # Framing would replace its chunk.
+            messages.append(request.SerializeToString())
         else:
             header, payload = request if isinstance(request, tuple) else (request, b"")
             messages += framing.encode_requests(header, [memoryview(payload)])
@@ -99,9 +102,17 @@ def floats(*shape):
     return pb.TensorType(dtype=pb.FLOAT32, shape=shape)
 
 
+def ints(*shape):
+    return pb.TensorType(dtype=pb.INT32, shape=shape)
+
+
+def bools(*shape):
+    return pb.TensorType(dtype=pb.BOOL, shape=shape)
+
+
 def node(op, *inputs, **attributes):
     encoded = {name: wire.encode_attribute(value) for name, value in attributes.items()}
-    return Node(op=op, inputs=inputs, attributes=encoded)
+    return pb.Graph.Node(op=op, inputs=inputs, attributes=encoded)
 
 
 def start(*types, **fields):

@@ -11,6 +11,7 @@ import pytest
 
 import fedlane as fl
 from fedlane._native import fedlane_pb2 as pb
+from fedlane._src.runtime import framing
 from runtime import damage, experiment, raw
 from runtime.marks import needs_plain_memory
 from runtime.processes import (
@@ -85,7 +86,7 @@ def empty_nodes(count):
     """As bytes: two for each node."""
 
     def field(tag, content):
-        return bytes([tag]) + raw.framing._varint(len(content)) + content
+        return bytes([tag]) + framing._varint(len(content)) + content
 
     return field(0x1A, field(0x12, b"\x12\x00" * count))
 
@@ -168,8 +169,7 @@ def test_message_larger_than_the_memory_cap(caller):
 
 @pytest.mark.parametrize(
     "method",
-    [f"{raw.SERVICE}/{name}" for name in ("Describe", "Run", "Release")]
-    + ["/grpc.health.v1.Health/Check"],
+    [f"{raw.SERVICE}/{name}" for name in ("Describe", "Run", "Release")] + [raw.HEALTH],
 )
 def test_without_the_token_a_large_message_is_not_even_read(monkeypatch, method):
     monkeypatch.setenv("FEDLANE_TOKEN", TOKEN)

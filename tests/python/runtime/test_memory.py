@@ -12,7 +12,7 @@ import fedlane as fl
 from fedlane._src.tracing.evaluate import evaluate
 from runtime import experiment
 from runtime.marks import needs_plain_memory
-from runtime.processes import standalone, wait_until
+from runtime.processes import page_faults, standalone, wait_until
 
 MIB = 2**20
 
@@ -131,15 +131,12 @@ def resident_bytes(pid):
 
 @needs_plain_memory
 def test_rounds_reuse_the_pages_of_earlier_ones(backend):
-    def page_faults():
-        return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[7])
-
     pid, x = backend.workers[0].pid, np.ones(5 * MIB, np.float32)
     counts = []
     for _ in range(10):
-        before = page_faults()
+        before = page_faults(pid)
         evaluate(lambda x: (x + 1, x * 2), x)
-        counts.append(page_faults() - before)
+        counts.append(page_faults(pid) - before)
     assert np.median(counts) < counts[0] / 10
 
 

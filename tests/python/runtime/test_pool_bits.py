@@ -2,29 +2,25 @@
 
 import functools
 import platform
-import warnings
 
 import numpy as np
 import pytest
 
 import fedlane as fl
 from learning import small
-from learning.every_algorithm import CASES, torch_model
+from learning.every_algorithm import CASES
 from runtime import experiment
+from runtime.as_local import (
+    MAIN_CASES,
+    assert_as_local,
+    compute_with_federated_core,
+    observe,
+    train,
+    unweighted_fed_avg,
+)
 from runtime.marks import CAN_EMULATE
 from runtime.pools import Workers, single_threaded
 from runtime.processes import PATIENCE, WORKER, in_thread, probe
-
-# Ranks differ from positions, some tie, and the empty client's is the last.
-SIZES = {"a": 9, "b": 30, "c": 0, "d": 17, "e": 30, "f": 5, "g": 22, "broken": 12}
-MAIN_CASES = (
-    "fed_avg",
-    "scaffold",
-    "aggregator-dp_adaptive",
-    "aggregator-median",
-    "fed_buff",
-    "fed_eval",
-)
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +35,6 @@ def workers():
 
 
 @pytest.fixture(scope="module")
-def local():
-    backend = fl.backends.local(threads=1)
-    yield backend
-    backend.close()
-
-
-@pytest.fixture(scope="module")
 def pools(workers):
     addresses = workers.addresses
     chosen = {1: addresses[1:2], 2: addresses[:2], 5: addresses, "native": addresses[2:]}
@@ -53,39 +42,6 @@ def pools(workers):
     yield backends
     for backend in backends.values():
         backend.close()
-
-
-def cohort():
-    rows = {name: small.rows(size, seed) for seed, (name, size) in enumerate(SIZES.items())}
-    rows["broken"][0][3] = np.nan
-    return {name: small.dataset(*fields).shuffle(4) for name, fields in rows.items()}
-
-
-def observe(backend, run):
-    """What `run` returns on it, and its warnings."""
-    fl.backends.set_default(backend)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        return run(), [str(warning.message) for warning in caught]
-
-
-def assert_as_local(local, pool, run):
-    (expected, expected_warnings), (actual, warned) = observe(local, run), observe(pool, run)
-    assert warned == expected_warnings
-    small.assert_same_bits(actual, expected)
-    return actual
-
-
-def train(name, **options):
-    case = CASES[name]
-    network = small.network(predict_on_batch_fn=small.predict_with_dropout)
-    process = case.make(torch_model() if case.needs_torch else network)
-    state, clients, seen = process.initialize(), cohort(), []
-    for _ in range(3):
-        state, metrics = process.next(state, clients, **options)
-        # Client state and the like show in the rounds that follow.
-        seen.append((state.global_model_weights, metrics))
-    return seen
 
 
 def test_the_pool_is_mixed(pools):
@@ -109,28 +65,6 @@ def test_every_other_algorithm(local, pools, name):
     assert_as_local(local, pools["native"], functools.partial(train, name))
 
 
-def compute_with_federated_core():
-    def at_clients(member):
-        return fl.FederatedType(member, fl.CLIENTS)
-
-    @fl.federated_computation(
-        at_clients(fl.SequenceType(np.float32)), at_clients(fl.TensorType(np.float32, [2, 2]))
-    )
-    def compute(data, matrices):
-        sums = fl.sequence_sum(data)
-        mean = fl.federated_broadcast(fl.federated_mean(sums))
-        centred = fl.federated_map(fl.computation(lambda x, m: x - m), (sums, mean))
-        # This merge does not commute.
-        matmul = fl.computation(lambda a, b: a @ b)
-        product = fl.federated_aggregate(matrices, np.eye(2), matmul, matmul, lambda m: m)
-        return centred, fl.federated_min(centred), fl.federated_sum(centred), product
-
-    rng = np.random.default_rng(0)
-    data = [rng.normal(size=count).tolist() for count in rng.integers(0, 9, 23)]
-    matrices = np.eye(2) + rng.normal(0, 0.1, (23, 2, 2))
-    return compute(data, matrices)
-
-
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_federated_core(local, pools, size):
     assert_as_local(local, pools[size], compute_with_federated_core)
@@ -147,18 +81,14 @@ def test_per_client_results_keep_their_clients(local, pools):
 def test_cohort_sizes(local, pools, count, aggregator):
     sizes = np.random.default_rng(count).integers(0, 12, count)
     clients = small.clients(*sizes.tolist())
-    process = fl.learning.algorithms.build_unweighted_fed_avg(
-        small.network(), fl.learning.optimizers.build_sgdm(0.1), model_aggregator=aggregator, seed=0
-    )
+    process = unweighted_fed_avg(aggregator)
     assert_as_local(local, pools["native"], lambda: process.next(process.initialize(), clients))
 
 
 @pytest.mark.parametrize("aggregator", [None, fl.aggregators.MedianFactory()])
 @pytest.mark.large
 def test_sixty_four_workers(local, aggregator):
-    process = fl.learning.algorithms.build_unweighted_fed_avg(
-        small.network(), fl.learning.optimizers.build_sgdm(0.1), model_aggregator=aggregator, seed=0
-    )
+    process = unweighted_fed_avg(aggregator)
     clients = small.clients(*np.random.default_rng(0).integers(1, 40, 700).tolist())
 
     def run():

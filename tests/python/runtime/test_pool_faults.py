@@ -14,6 +14,7 @@ from fedlane._src.runtime.pools.share import Share
 from fedlane.errors import FedlaneWarning, WorkerError
 from learning import small
 from runtime import experiment, raw
+from runtime.as_local import unweighted_fed_avg
 from runtime.pools import ONE_THREAD, Workers, recorded_warnings, single_threaded
 from runtime.processes import (
     PATIENCE,
@@ -47,9 +48,7 @@ def before_each(monkeypatch, step, action):
 @pytest.mark.parametrize("step", ["begin", "work", "hand_over", "merge", "finish"])
 @pytest.mark.parametrize("aggregator", [None, fl.aggregators.MedianFactory()])
 def test_death_at_each_step(monkeypatch, step, aggregator):
-    process = fl.learning.algorithms.build_unweighted_fed_avg(
-        small.network(), fl.learning.optimizers.build_sgdm(0.1), model_aggregator=aggregator, seed=0
-    )
+    process = unweighted_fed_avg(aggregator)
     state, clients = process.initialize(), small.clients(*range(3, 20))
     expected = process.next(state, clients, per_client=True)
     with single_threaded(3) as workers, workers.backend(), recorded_warnings() as caught:
@@ -261,7 +260,8 @@ def test_a_hundred_random_faults(monkeypatch):
 
     monkeypatch.setenv("FEDLANE_TIMEOUT", "1.5")
     rng, state = random.Random(8), states[0]
-    kinds = rng.sample(["kill", "restart", "pause", "freeze"], 100, counts=[42, 36, 16, 6])
+    counts = {"kill": 42, "restart": 36, "pause": 16, "freeze": 6}
+    kinds = rng.sample(list(counts), 100, counts=list(counts.values()))
     with single_threaded(4) as workers, workers.backend() as backend, recorded_warnings() as caught:
         for expected in states[1:]:
             future = in_thread(process.next, state, clients)
@@ -283,7 +283,7 @@ def test_a_hundred_random_faults(monkeypatch):
                 workers[index].send_signal(signal.SIGCONT)
             wait_until(lambda: pids(backend) == [worker.pid for worker in workers])
     assert not kinds
-    assert len(caught) >= 78
+    assert len(caught) >= counts["kill"] + counts["restart"]
 
 
 CUT_LINK = """

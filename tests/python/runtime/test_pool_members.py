@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import gc
 import re
-import socket
 import weakref
 
 import numpy as np
@@ -20,7 +19,14 @@ from fedlane._src.runtime.pools.share import Share
 from fedlane.errors import AuthenticationError, FedlaneWarning, VersionMismatchError, WorkerError
 from learning import small
 from runtime import experiment
-from runtime.pools import ONE_THREAD, Relay, Workers, recorded_warnings, single_threaded
+from runtime.pools import (
+    ONE_THREAD,
+    Relay,
+    Workers,
+    loopback_socket,
+    recorded_warnings,
+    single_threaded,
+)
 from runtime.processes import PATIENCE, in_thread, standalone, wait_until, within
 
 
@@ -28,13 +34,6 @@ from runtime.processes import PATIENCE, in_thread, standalone, wait_until, withi
 def workers():
     with single_threaded(2) as started:
         yield started
-
-
-@contextlib.contextmanager
-def unused_address():
-    with socket.socket() as own:
-        own.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{own.getsockname()[1]}"
 
 
 def claiming(address, **facts):
@@ -63,7 +62,7 @@ def test_workers_are_listed_in_order_and_closing_starts_afresh(workers, expected
 def test_unreachable_addresses_are_all_named_within_one_deadline(monkeypatch):
     monkeypatch.setenv("FEDLANE_TIMEOUT", "1")
     with contextlib.ExitStack() as stack:
-        absent = [stack.enter_context(unused_address()) for _ in range(8)]
+        absent = [stack.enter_context(loopback_socket())[1] for _ in range(8)]
         with within(6), pytest.raises(WorkerError) as caught:
             fl.backends.remote(absent).__enter__()
     assert re.findall(r"reach a worker at (\S+)", str(caught.value)) == absent
@@ -85,7 +84,7 @@ def test_a_machine_that_is_down_is_done_without_and_joins_later(monkeypatch, exp
 
 
 def test_a_worker_that_is_still_starting_is_awaited(workers):
-    with unused_address() as address:
+    with loopback_socket() as (_, address):
         future = in_thread(lambda: fl.backends.remote([workers.addresses[0], address]).workers)
         assert not concurrent.futures.wait([future], timeout=0.5).done
     with standalone(port=address.rpartition(":")[2]) as late:
@@ -96,7 +95,7 @@ def test_a_wrong_token_does_not_wait_for_an_absent_worker(tmp_path, monkeypatch)
     monkeypatch.setenv("FEDLANE_TIMEOUT", "30")
     (tmp_path / "token").touch(0o600)
     (tmp_path / "token").write_text("the-right-one-for-this-test")
-    with standalone("--token-file", tmp_path / "token") as worker, unused_address() as absent:
+    with standalone("--token-file", tmp_path / "token") as worker, loopback_socket() as (_, absent):
         backend = fl.backends.remote([absent, worker.address], token="another")
         with within(5), pytest.raises(AuthenticationError, match=worker.address):
             backend.__enter__()

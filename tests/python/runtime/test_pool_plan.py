@@ -29,8 +29,8 @@ def sizes(shares):
 
 
 class FakeConnection:
-    def __init__(self, threads):
-        self.description, self.releaser = SimpleNamespace(threads=threads), set()
+    def __init__(self):
+        self.description, self.releaser = SimpleNamespace(threads=1), set()
 
 
 class Simulation:
@@ -38,7 +38,7 @@ class Simulation:
 
     def __init__(self, monkeypatch, rates):
         self.rates, self.now, self.speeds = rates, 0.0, Speeds()
-        self.workers = [Worker(seat, FakeConnection(1)) for seat in range(len(rates))]
+        self.workers = [Worker(seat, FakeConnection()) for seat in range(len(rates))]
         clock = SimpleNamespace(monotonic=lambda: self.now)
         for module in ("schedule", "speeds"):
             monkeypatch.setattr(f"fedlane._src.runtime.pools.{module}.time", clock)

@@ -2,20 +2,17 @@
 
 import struct
 
-import grpc
 import numpy as np
 import pytest
 
 from fedlane._native import fedlane_pb2 as pb
-from fedlane._src import wire
+from runtime import raw
 from runtime.processes import standalone
-from runtime.test_protocol import converse, typed
+from runtime.raw import floats
 
 CLIENTS = 6
 SUM = pb.Request(
-    program=pb.Program(
-        part=pb.PartProgram(aggregator=pb.Part(name="sum"), values=[typed(pb.FLOAT32)])
-    )
+    program=pb.Program(part=pb.PartProgram(aggregator=pb.Part(name="sum"), values=[floats()]))
 )
 INPUTS = pb.Request(inputs=pb.Inputs())
 HAND_OVER = pb.Request(hand_over=pb.HandOver(max_bytes=1 << 20))
@@ -26,15 +23,14 @@ VALUES = np.float32([1e8, 3, -1e8, 5, 1e-3, 7])
 
 
 @pytest.fixture(scope="module")
-def channel():
-    with standalone("--memory-limit", "64M") as worker:
-        with grpc.insecure_channel(worker.address, [("grpc.enable_http_proxy", 0)]) as channel:
-            yield channel
+def caller():
+    with standalone("--memory-limit", "64M") as worker, raw.Caller(worker.address) as caller:
+        yield caller
         assert worker.poll() is None
 
 
 def start(clients=CLIENTS, **fields):
-    return pb.Request(start=pb.Start(program=wire.new_id(), split_clients=clients, **fields))
+    return raw.start(split_clients=clients, **fields)
 
 
 def begun(*requests):
@@ -44,7 +40,7 @@ def begun(*requests):
 def work(first, count, examples=None, rows=None):
     words = [count, *range(count), *(n for e in examples or [0] * count for n in (e, 0, 0))]
     values = np.resize(VALUES[max(first, 0) % CLIENTS :], count if rows is None else rows)
-    inputs = [pb.NamedTensor(name="clients/value/0", type=typed(pb.FLOAT32, len(values)))]
+    inputs = [pb.NamedTensor(name="clients/value/0", type=floats(len(values)))]
     message = pb.Work(first_rank=first, cohort_words=len(words), inputs=inputs)
     return pb.Request(work=message, chunk=struct.pack(f"<{len(words)}q", *words) + values.tobytes())
 
@@ -80,19 +76,19 @@ MALFORMED = {
 
 
 @pytest.mark.parametrize("complaint", MALFORMED)
-def test_malformed_request(channel, complaint):
-    assert complaint in converse(channel, MALFORMED[complaint]())[-1].failure.message
+def test_malformed_request(caller, complaint):
+    assert complaint in caller.complaint(*MALFORMED[complaint]())
 
 
 @pytest.mark.parametrize(
     ("first", "stop", "nodes"),
     [(1, 6, [(1, 1), (2, 2), (4, 2)]), (0, 3, [(0, 2), (2, 1)]), (0, 6, [(0, 6)])],
 )
-def test_subtrees_from_one_stream_finish_in_another(channel, first, stop, nodes):
-    handed = converse(channel, begun(work(first, stop - first), HAND_OVER, LEAVE))[-1]
+def test_subtrees_from_one_stream_finish_in_another(caller, first, stop, nodes):
+    handed = caller.converse(begun(work(first, stop - first), HAND_OVER, LEAVE))[-1]
     assert [(node.first_rank, node.ranks) for node in handed.subtrees.subtrees] == nodes
     rest = [work(rank, 1) for rank in range(CLIENTS) if not first <= rank < stop]
     merge = pb.Request(subtrees=handed.subtrees, chunk=handed.chunk)
-    total = converse(channel, begun(*rest, merge, FINISH))[-1].chunk
+    total = caller.converse(begun(*rest, merge, FINISH))[-1].chunk
     a, b, c, d, e, f = VALUES
     assert total[:4] == (((a + b) + (c + d)) + (e + f)).tobytes()

@@ -2,32 +2,25 @@
 
 import random
 
-import grpc
 import numpy as np
 import pytest
 
 from fedlane._native import fedlane_pb2 as pb
 from fedlane._src import wire
 from fedlane._src.runtime import framing
-from runtime import experiment
-from runtime.processes import PATIENCE, standalone
+from runtime import experiment, raw
+from runtime.processes import standalone
+from runtime.raw import bools, floats, ints
 
-PAIR = pb.TensorType(dtype=pb.FLOAT32, shape=[2])
+PAIR = floats(2)
 Node = pb.Graph.Node
 
 
 @pytest.fixture(scope="module")
-def channel():
-    with standalone("--memory-limit", "64M") as worker:
-        with grpc.insecure_channel(worker.address, [("grpc.enable_http_proxy", 0)]) as channel:
-            yield channel
+def caller():
+    with standalone("--memory-limit", "64M") as worker, raw.Caller(worker.address) as caller:
+        yield caller
         assert worker.poll() is None
-
-
-def converse(channel, requests):
-    call = channel.stream_stream("/fedlane.v1.Worker/Run", None, pb.Reply.FromString)
-    data = [each if isinstance(each, bytes) else each.SerializeToString() for each in requests]
-    return list(call(iter(data), timeout=PATIENCE))
 
 
 def start(chunk=bytes(8), type=PAIR, **fields):
@@ -61,10 +54,6 @@ def nested_parts(depth):
     return pb.Request(program=pb.Program(learning=pb.LearningProgram(aggregator=part)))
 
 
-def typed(dtype, *shape):
-    return pb.TensorType(dtype=dtype, shape=shape)
-
-
 MALFORMED = {
     "expected a 'start'": [NEGATE],
     "expected a 'program'": [start(), start()],
@@ -75,14 +64,14 @@ MALFORMED = {
     "must be positive, not -1": [start(steps=[-1])],
     "-1 words": [start(cohort_words=-1)],
     f"{2**61} words": [start(cohort_words=2**61)],
-    "memory limit": [start(type=typed(pb.FLOAT32, 2**30))],
+    "memory limit": [start(type=floats(2**30))],
     "cohort": [start(b"\x7f" * 16, cohort_words=1)],
-    "dtype number 5": [start(type=typed(pb.FLOAT64, 1))],
-    "dtype number 77": [start(type=typed(77, 1))],
-    "negative dimension": [start(type=typed(pb.FLOAT32, -2))],
-    "exceeds the limit": [start(type=typed(pb.FLOAT32, 2**40, 2**40))],
-    "13 dimensions": [start(type=typed(pb.FLOAT32, *[1] * 13))],
-    "int32[2]": [start(type=typed(pb.INT32, 2)), NEGATE],
+    "dtype number 5": [start(type=pb.TensorType(dtype=pb.FLOAT64, shape=[1]))],
+    "dtype number 77": [start(type=pb.TensorType(dtype=77, shape=[1]))],
+    "negative dimension": [start(type=floats(-2))],
+    "exceeds the limit": [start(type=floats(2**40, 2**40))],
+    "13 dimensions": [start(type=floats(*[1] * 13))],
+    "int32[2]": [start(type=ints(2)), NEGATE],
     "program is empty": [start(), pb.Request(program=pb.Program())],
     "frobnicate": [start(), function(Node(op="frobnicate", inputs=[0]))],
     "value 1 where": [start(), function(Node(op="negative", inputs=[1]))],
@@ -97,36 +86,34 @@ MALFORMED = {
 
 
 @pytest.mark.parametrize("complaint", MALFORMED)
-def test_malformed_request(channel, complaint):
-    assert complaint in converse(channel, MALFORMED[complaint])[-1].failure.message
+def test_malformed_request(caller, complaint):
+    assert complaint in caller.complaint(*MALFORMED[complaint])
 
 
-def test_program_is_asked_for_once_and_again_after_release(channel):
+def test_program_is_asked_for_once_and_again_after_release(caller):
     request = start(np.float32([1, -2]).tobytes())
-    need, first, second = converse(channel, [request, NEGATE, request])
+    need, first, second = caller.converse([request, NEGATE, request])
     assert need.need.program
     assert first == second
     assert np.frombuffer(first.chunk, np.float32).tolist() == [-1, 2]
-    release = pb.ReleaseRequest(ids=[request.start.program, 12345])
-    channel.unary_unary("/fedlane.v1.Worker/Release")(release.SerializeToString(), PATIENCE)
-    assert converse(channel, [request, NEGATE]) == [need, first]
+    caller.release(request.start.program, 12345)
+    assert caller.converse([request, NEGATE]) == [need, first]
 
 
-def test_any_nonzero_byte_is_true(channel):
-    flags = typed(pb.BOOL, 4)
+def test_any_nonzero_byte_is_true(caller):
+    flags = bools(4)
     cast = Node(op="cast", inputs=[0], attributes={"dtype": pb.Attribute(text="int32")})
     requests = [start(bytes([0, 1, 2, 255]), flags), function(cast, inputs=[flags])]
-    assert np.frombuffer(converse(channel, requests)[-1].chunk, np.int32).tolist() == [0, 1, 1, 1]
+    assert np.frombuffer(caller.converse(requests)[-1].chunk, np.int32).tolist() == [0, 1, 1, 1]
 
 
 @pytest.mark.parametrize("service", ["", "fedlane.v1.Worker"])
-def test_health_service(channel, service):
-    check = channel.unary_unary("/grpc.health.v1.Health/Check")
-    serving = b"\x08\x01"
-    assert check(bytes([0x0A, len(service)]) + service.encode(), PATIENCE) == serving
+def test_health_service(caller, service):
+    request = bytes([0x0A, len(service)]) + service.encode()
+    assert caller.call(raw.HEALTH, request) == raw.SERVING
 
 
-def test_damaged_copies_of_a_real_round(channel, monkeypatch):
+def test_damaged_copies_of_a_real_round(caller, monkeypatch):
     process = experiment.build_process()
     state = process.initialize()
     sent, encode = [], framing.encode_requests
@@ -135,18 +122,17 @@ def test_damaged_copies_of_a_real_round(channel, monkeypatch):
         sent.extend(messages := list(encode(request, payload)))
         return messages
 
-    monkeypatch.setattr(framing, "encode_requests", record)
-    process.next(state, [experiment.rows(3).batch(3)])
+    with monkeypatch.context() as patch:
+        patch.setattr(framing, "encode_requests", record)
+        process.next(state, [experiment.rows(3).batch(3)])
     requests = [pb.Request.FromString(message) for message in sent]
-    assert converse(channel, requests)[-1].HasField("result")
+    assert caller.converse(sent)[-1].HasField("result")
 
-    release = channel.unary_unary("/fedlane.v1.Worker/Release")
     first = requests[0].start
     words = np.frombuffer(requests[0].chunk[: first.cohort_words * 8], np.int64)
-    ids = pb.ReleaseRequest(ids=[first.program, *first.steps, *words.tolist()])
     rng, failures = random.Random(0), 0
     for _ in range(600):
-        release(ids.SerializeToString(), PATIENCE)
+        caller.release(first.program, *first.steps, *words.tolist())
         damaged = list(sent)
         which = rng.randrange(len(sent))
         message = bytearray(sent[which])
@@ -154,5 +140,5 @@ def test_damaged_copies_of_a_real_round(channel, monkeypatch):
         structure = len(message) - len(requests[which].chunk) + words.nbytes
         message[rng.randrange(min(structure, len(message)))] ^= 1 << rng.randrange(4)
         damaged[which] = bytes(message)
-        failures += any(reply.HasField("failure") for reply in converse(channel, damaged))
+        failures += any(reply.HasField("failure") for reply in caller.converse(damaged))
     assert failures > 300

@@ -12,14 +12,8 @@ import pytest
 import fedlane as fl
 from fedlane._native import fedlane_pb2 as pb
 from runtime import experiment
+from runtime.pools import loopback_socket
 from runtime.processes import PATIENCE, in_thread, probe, python, run, standalone, within
-
-
-@contextlib.contextmanager
-def loopback_socket():
-    with socket.socket() as own:
-        own.bind(("127.0.0.1", 0))
-        yield own, f"127.0.0.1:{own.getsockname()[1]}"
 
 
 def test_address_forms(expected):

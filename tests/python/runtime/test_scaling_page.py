@@ -9,26 +9,17 @@ from pathlib import Path
 
 import pytest
 
-import fedlane as fl
 import manual
 from fedlane._src.runtime.current import current_backend
 from fedlane._src.runtime.ray_cluster.placement import Node, spread
 from runtime import experiment
+from runtime.experiment import run_example
 from runtime.pools import Workers, single_threaded
 from runtime.processes import WORKER, run
 
 
 def block(text):
     return manual.block("scaling", text)
-
-
-def run_example(code):
-    """The digest of the state that it leaves."""
-    process = experiment.build_process()
-    names = {"fl": fl, "process": process, "clients": experiment.make_clients()}
-    names["state"] = process.initialize()
-    exec(code, names)
-    return experiment.digest(names["state"])
 
 
 def test_a_pool_by_hand(tmp_path, monkeypatch, expected):
@@ -41,7 +32,7 @@ def test_a_pool_by_hand(tmp_path, monkeypatch, expected):
         code = block("node1:10000")
         for number, address in enumerate(workers.addresses, 1):
             code = code.replace(f"node{number}:10000", address)
-        assert expected.startswith(run_example(code))
+        assert expected.startswith(experiment.digest(run_example(code)["state"]))
 
 
 def test_the_driver_of_the_slurm_job(monkeypatch, expected):

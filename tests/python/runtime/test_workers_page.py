@@ -1,29 +1,19 @@
-"""What docs/workers.md shows works, with this machine in place of the hosts that it names."""
+"""What docs/workers.md shows works, with loopback in place of the hosts that it names."""
 
-import json
 import subprocess
 from pathlib import Path
 
-import fedlane as fl
 import manual
 from fedlane._src.runtime.current import current_backend
 from runtime import experiment
+from runtime.experiment import run_example
 from runtime.pools import Workers, single_threaded
-from runtime.processes import WORKER, run
-
-
-def run_example(code):
-    process = experiment.build_process()
-    names = {"fl": fl, "Path": Path, "process": process, "clients": experiment.make_clients()}
-    names["state"] = process.initialize()
-    exec(code, names)
-    return names
+from runtime.processes import WORKER, probe
 
 
 def test_backends():
-    best = json.loads(run(WORKER, "--probe").stdout)["isa"]
     with single_threaded(1) as workers:
-        code = manual.block("workers", "set_default").replace("avx2", best)
+        code = manual.block("workers", "set_default").replace("avx2", probe()["isa"])
         names = run_example(code.replace("localhost:10000", workers.addresses[0]))
         assert names["state"].distributor["round_number"] == 1
         assert [worker.address for worker in current_backend().workers] == workers.addresses
@@ -36,7 +26,8 @@ def test_tokens_and_tls(tmp_path, monkeypatch, expected):
     subprocess.run(["sh", "-ec", preparation], check=True, capture_output=True)
     with Workers([WORKER, *flags.split()]) as workers:
         code = manual.block("workers", "node1:10000").replace("node1", "localhost")
-        with run_example(code.replace("10000", workers.addresses[0].split(":")[1]))["backend"]:
+        code = code.replace("10000", workers.addresses[0].split(":")[1])
+        with run_example(code, Path=Path)["backend"]:
             assert experiment.train() == expected
 
 

@@ -57,10 +57,6 @@ def fedlane_processes():
     return [pid for pid, line in all_processes().items() if any(mark in line for mark in marks)]
 
 
-def parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-
-
 def listening_hosts():
     listed = subprocess.run(["ss", "-Hltn"], check=True, capture_output=True, text=True).stdout
     return {line.split()[3].rpartition(":")[0] for line in listed.splitlines()}
@@ -96,6 +92,7 @@ class Head:
 
     def remove(self):
         """With every other node. What `ray start` recorded stays, as after a crash."""
+        # Each of Ray's processes names the cluster's folder, which starts with the date.
         _kill([pid for pid, line in all_processes().items() if "/session_2" in line])
 
 

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import shutil
 import signal
 import sys
 import warnings
@@ -12,21 +11,24 @@ from pathlib import Path
 import pytest
 
 import fedlane as fl
+import manual
 from runtime import experiment
+from runtime.as_local import MAIN_CASES, assert_as_local, compute_with_federated_core, train
+from runtime.marks import CAN_EMULATE
 from runtime.on_ray import nodes
 from runtime.processes import (
+    PATIENCE,
     Child,
     cpu_seconds,
     in_thread,
     is_running,
     kill_and_wait,
+    parent_of,
     probe,
     python,
     wait_until,
     within,
 )
-from runtime.test_pool_bits import MAIN_CASES, assert_as_local, compute_with_federated_core, train
-from runtime.test_scaling_page import block, run_example
 
 BOTH = [("head", 2), ("node1", 3)]
 FAR = r"node1 \(10\.0\.1\.2\)"
@@ -46,13 +48,6 @@ def far(head, tmp_path_factory):
     node.start()
     yield node
     node.remove()
-
-
-@pytest.fixture(scope="module")
-def local():
-    backend = fl.backends.local(threads=1)
-    yield backend
-    backend.close()
 
 
 def layout(backend):
@@ -89,7 +84,7 @@ def pool():
 class TestOneWorkerANode:
     @pytest.fixture(autouse=True)
     def patient(self, backend, pool, monkeypatch):
-        monkeypatch.setenv("FEDLANE_TIMEOUT", "60")
+        monkeypatch.setenv("FEDLANE_TIMEOUT", str(PATIENCE))
         fl.backends.set_default(pool)
         await_layout(pool, BOTH)
 
@@ -125,17 +120,17 @@ class TestOneWorkerANode:
 
     def test_a_killed_worker_rejoins_in_its_actor(self, pool, expected):
         pid = far_worker(pool).pid
-        actor = nodes.parent_of(pid)
+        actor = parent_of(pid)
         assert train_through(lambda: kill_and_wait(pid)) == expected
         await_layout(pool, BOTH)
-        assert nodes.parent_of(far_worker(pool).pid) == actor
+        assert parent_of(far_worker(pool).pid) == actor
         assert experiment.train() == expected
 
     def test_a_killed_actor_takes_its_worker_along_and_is_restarted(self, pool, expected):
         pid = far_worker(pool).pid
 
         def fault():
-            kill_and_wait(nodes.parent_of(pid))
+            kill_and_wait(parent_of(pid))
             wait_until(lambda: not is_running(pid))
 
         assert train_through(fault) == expected
@@ -183,7 +178,8 @@ def test_workers_divide_the_cpus(placed, expected):
 
 
 def test_the_manual(expected, capsys):
-    assert expected.startswith(run_example(block("fl.backends.ray()")))
+    state = experiment.run_example(manual.block("scaling", "fl.backends.ray()"))["state"]
+    assert expected.startswith(experiment.digest(state))
     assert capsys.readouterr().out.count("WorkerInfo(") == 2
 
 
@@ -203,7 +199,7 @@ def spoil(far):
 
     def spoil(fault):
         if fault == "cpu":
-            if os.uname().machine != "x86_64" or not shutil.which("qemu-x86_64"):
+            if not CAN_EMULATE:
                 pytest.skip("needs x86-64 and qemu-x86_64")
             far.set_worker("qemu-x86_64", "-cpu", "Nehalem")
             return pytest.raises(fl.errors.UnsupportedCpuError, match=rf"(?is){FAR}.*avx2")
