@@ -6,7 +6,6 @@ import signal
 import stat
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -96,7 +95,8 @@ def test_worker_outlives_the_thread_that_started_it(backend, expected):
     thread = threading.Thread(target=lambda: started.extend(backend.workers))
     thread.start()
     thread.join()
-    time.sleep(0.2)
+    # A parent-death signal would come when the kernel ends the thread, which is after `join`.
+    wait_until(lambda: not os.path.exists(f"/proc/self/task/{thread.native_id}"))
     assert experiment.train() == expected
     assert backend.workers == started
 

@@ -130,7 +130,10 @@ def test_busy_worker_outlasts_the_deadline_many_times(backend, monkeypatch):
     assert backend.workers == []
 
 
-def test_threads_that_lose_a_worker_share_one_replacement(backend, slow_round):
+def test_threads_that_lose_a_worker_share_one_replacement(
+    backend, slow_round, wrap_worker, tmp_path
+):
+    wrap_worker(f'echo started >> {tmp_path}/starts; exec "$WORKER" "$@"')
     run_round, result = slow_round
     pid = backend.workers[0].pid
     with pytest.warns(fl.errors.FedlaneWarning, match=f"pid {pid}"):
@@ -138,6 +141,7 @@ def test_threads_that_lose_a_worker_share_one_replacement(backend, slow_round):
         wait_until_busy(pid)
         os.kill(pid, signal.SIGKILL)
         assert [future.result(PATIENCE) for future in futures] == [result] * 3
+    assert (tmp_path / "starts").read_text() == "started\n" * 2
 
 
 def test_warning_as_an_error_leaves_the_backend_usable(backend, expected):

@@ -6,7 +6,6 @@ import shlex
 import sys
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 
@@ -16,7 +15,7 @@ from fedlane._src.runtime import carrier
 from fedlane._src.runtime.region import map_region
 from fedlane._src.runtime.stream import RunStream
 from fedlane._src.tracing.evaluate import evaluate
-from runtime import experiment
+from runtime import experiment, raw
 from runtime.marks import needs_emulator
 from runtime.processes import (
     PATIENCE,
@@ -118,9 +117,8 @@ def test_interrupted_transfers_corrupt_nothing_and_leave_no_region():
         for _ in range(30):
             try:
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, seconds / 2))
-                for _ in range(10):
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
                     evaluate(lambda x: x, sent[1])
-                signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:
                 interrupted += 1
             assert (evaluate(lambda x: x, sent[2]) == 2).all()
@@ -189,9 +187,9 @@ def test_a_region_cannot_be_truncated(backend):
 @pytest.mark.parametrize(
     ("name", "size", "seals", "is_mapped"),
     [
-        ("ours", 4096, 2, True),
-        ("other", 4096, 2, False),
-        ("ours", 8192, 2, False),
+        ("ours", 4096, fcntl.F_SEAL_SHRINK, True),
+        ("other", 4096, fcntl.F_SEAL_SHRINK, False),
+        ("ours", 8192, fcntl.F_SEAL_SHRINK, False),
         ("ours", 4096, 0, False),
     ],
     ids=["sound", "another_file", "too_short", "may_shrink"],
@@ -215,9 +213,5 @@ MISUSES = {
 
 @pytest.mark.parametrize("complaint", MISUSES)
 def test_misuse_of_a_region_is_a_failure(backend, complaint):
-    with grpc.insecure_channel(backend.workers[0].address) as channel:
-        call = channel.stream_stream(
-            "/fedlane.v1.Worker/Run", pb.Request.SerializeToString, pb.Reply.FromString
-        )
-        *_, last = call(iter(MISUSES[complaint]), timeout=PATIENCE)
-    assert complaint in last.failure.message
+    with raw.Caller(backend.workers[0].address) as caller:
+        assert complaint in caller.complaint(*MISUSES[complaint])
