@@ -371,6 +371,7 @@ bool ServeRound(const v1::Start& start, Stream& stream, Resources& resources, Ro
   std::optional<int64_t> failed_client;
   absl::Status status;
   try {
+    for (const int64_t id : start.released()) resources.cache.Erase({caller, id});
     const absl::StatusOr<std::optional<RoundResult>> result =
         Exchange(stream, resources, memory, caller, failed_client).Run(start);
     status = result.ok() ? stream.DropRequest() : result.status();

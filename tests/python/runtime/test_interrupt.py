@@ -119,3 +119,30 @@ def test_interrupts_at_random_moments_never_corrupt_a_result():
         assert script.read_line() == "True"
         with within(5):
             assert script.wait(PATIENCE) == 0
+
+
+def test_the_main_thread_makes_no_grpc_call_while_the_channel_is_in_use():
+    """An interrupt in there can leave the channel locked. This covers pings, and a new stream."""
+    code = """
+    import sys, grpc
+    from fedlane._src.runtime.connection import Connection
+    entered = set()
+    def watch(frame, event, _):
+        if event == 'call' and frame.f_code.co_filename.startswith(grpc.__path__[0]):
+            entered.add(frame.f_code.co_name)
+    def ping_and_interrupt(self, ping=Connection._ping):
+        ping(self)
+        raise KeyboardInterrupt
+    with fl.backends.local():
+        process = build_process()
+        state = process.initialize()
+        Connection._ping = ping_and_interrupt
+        sys.setprofile(watch)
+        try:
+            process.next(state, long_clients())
+        except KeyboardInterrupt:
+            print(sorted(entered - {'__del__'}))
+        sys.setprofile(None)
+    """
+    with Child(python(code)) as script:
+        assert script.read_line() == "[]"

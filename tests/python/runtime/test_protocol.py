@@ -100,6 +100,14 @@ def test_program_is_asked_for_once_and_again_after_release(caller):
     assert caller.converse([request, NEGATE]) == [need, first]
 
 
+def test_a_start_releases_ids_before_its_round(caller):
+    request = start(np.float32([1, -2]).tobytes())
+    replies = caller.converse([request, NEGATE])
+    request.start.released.extend([12345, request.start.program])
+    assert replies[0].need.program
+    assert caller.converse([request, NEGATE]) == replies
+
+
 def test_any_nonzero_byte_is_true(caller):
     flags = bools(4)
     cast = Node(op="cast", inputs=[0], attributes={"dtype": pb.Attribute(text="int32")})

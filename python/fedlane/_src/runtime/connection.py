@@ -17,6 +17,7 @@ from fedlane._src.runtime.credentials import TOKEN_VARIABLE, Credentials
 from fedlane._src.runtime.lost import WorkerLostError, WorkerUnreachableError
 from fedlane._src.runtime.process import WorkerProcess
 from fedlane._src.runtime.releaser import Releaser
+from fedlane._src.runtime.shield import shielded
 from fedlane._src.runtime.stream import RunStream, describe_rpc_error
 from fedlane.errors import AuthenticationError, VersionMismatchError, WorkerError
 
@@ -85,14 +86,15 @@ class Connection:
             compatibility.check_protocol(self.description, address)
             self.shares_memory = process is not None and self.description.shares_memory
             # One is always kept open, since its end is how an idle connection learns of a loss.
-            self._idle = [RunStream(self._run)]
+            self._idle = [shielded(RunStream, self._run)]
         except BaseException:
             self._channel.close()
             raise
 
     def describe(self, seconds: float, wait_for_ready: bool = False) -> pb.Description:
-        return self._describe(
-            pb.DescribeRequest(), seconds, self._metadata, wait_for_ready=wait_for_ready
+        request = pb.DescribeRequest()
+        return shielded(
+            self._describe, request, seconds, self._metadata, wait_for_ready=wait_for_ready
         )
 
     @contextlib.contextmanager
@@ -220,7 +222,7 @@ class Connection:
 
     def _open_stream(self) -> RunStream:
         with _lost_if_closed():
-            return RunStream(self._run)
+            return shielded(RunStream, self._run)
 
     def _ping(self) -> bool:
         if self._process and self._process.has_exited():
@@ -239,7 +241,7 @@ class Connection:
         with contextlib.suppress(grpc.RpcError, WorkerLostError), _lost_if_closed():
             for first in range(0, len(ids), _IDS_PER_RELEASE):
                 request = pb.ReleaseRequest(ids=ids[first : first + _IDS_PER_RELEASE])
-                self._release_call(request, timeout=_RELEASE_SECONDS, metadata=self._metadata)
+                shielded(self._release_call, request, _RELEASE_SECONDS, self._metadata)
 
 
 def _open_channel(target: str, credentials: Credentials) -> grpc.Channel:

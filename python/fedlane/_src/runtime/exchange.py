@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 WORD_BYTES = 8
 _TABLES_PER_MESSAGE = 1024
+_RELEASES_PER_START = 10_000
 # Protocol Buffers stop at 2 GiB.
 _MAX_GRAPH_BYTES = 2_000_000_000
 
@@ -72,13 +73,13 @@ class Exchange:
         start.profile = job.profile
         start.client_tallies = job.client_tallies
         start.client_details = job.client_details
+        # So that new rows take the place of dead ones, and the worker's peak is one round's.
+        start.released.extend(self._connection.releaser.take_dead(_RELEASES_PER_START))
         return request
 
     def receive(self, kind: str) -> pb.Reply:
         """Sends whatever the worker needs, until it gives a reply of that kind."""
         while (reply := self._carrier.receive()).HasField("need"):
-            # So that the new takes the place of the dead, and the worker's peak is one round's.
-            self._connection.releaser.flush()
             self._send_graphs(reply.need)
             self._send_rows(reply.need.rows)
         if reply.WhichOneof("kind") != kind:

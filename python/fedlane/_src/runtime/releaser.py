@@ -37,23 +37,23 @@ class Releaser:
         watched, self._watched = self._watched, {}
         return list(watched)
 
-    def flush(self) -> None:
-        """Releases what has died so far. Not for finalizers."""
-        ids = []
+    def take_dead(self, most: int) -> list[int]:
+        """Ids that the caller must now release."""
+        ids: list[int] = []
         with contextlib.suppress(IndexError):  # Another thread may take the last one.
-            while self._dead:
+            while self._dead and len(ids) < most:
                 if self._watched.pop(item_id := self._dead.popleft(), None) is not None:
                     ids.append(item_id)
-        if ids:
-            self._release(ids)
+        return ids
 
     def _on_death(self, item_id: int, _: object) -> None:
         self._dead.append(item_id)
         if not self._flush_is_due:
             self._flush_is_due = True
-            background.defer(self._flush_soon)
+            background.defer(self._flush)
 
-    def _flush_soon(self) -> None:
+    def _flush(self) -> None:
         time.sleep(_GATHER_SECONDS)
         self._flush_is_due = False
-        self.flush()
+        if ids := self.take_dead(len(self._dead)):
+            self._release(ids)

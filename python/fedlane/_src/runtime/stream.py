@@ -12,6 +12,7 @@ import grpc
 from fedlane._native import fedlane_pb2 as pb
 from fedlane._src.runtime import framing
 from fedlane._src.runtime.lost import WorkerLostError
+from fedlane._src.runtime.shield import shielded
 
 
 def describe_rpc_error(error: grpc.RpcError) -> str:
@@ -53,8 +54,8 @@ class RunStream:
 
     def cancel(self) -> None:
         """Stops the round in the worker, if there is one."""
-        self._call.cancel()
         self.region = None
+        shielded(self._call.cancel)
 
     def _requests(self) -> Iterator[bytes]:
         while (messages := self._outbox.get()) is not None:

@@ -1,0 +1,34 @@
+"""Keeps Ctrl-C out of gRPC, whose locks stay held if it strikes at the wrong instruction."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def shielded(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """Calls it where no signal handler runs. Ctrl-C ends the wait, and the call goes on."""
+    if threading.current_thread() is not threading.main_thread():
+        return function(*args, **kwargs)
+    outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+
+    def call() -> None:
+        try:
+            outcome.put((function(*args, **kwargs), None))
+        except BaseException as error:
+            outcome.put((None, error))
+
+    try:
+        threading.Thread(target=call, name="fedlane-call", daemon=True).start()
+    except RuntimeError:
+        return function(*args, **kwargs)  # No thread starts while Python exits.
+    result: R
+    result, error = outcome.get()
+    if error is not None:
+        raise error
+    return result
