@@ -8,6 +8,7 @@ import pytest
 
 # TensorFlow turns oneDNN on for some CPUs only, and has then aborted in a convolution's gradient.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 
 def seed_everything():

@@ -11,8 +11,7 @@ from fedlane._native import fedlane_pb2 as pb
 from learning import every_algorithm
 from ops.cases import CASES
 from ops.layer_cases import LAYER_CASES
-from runtime import damage, raw
-from runtime import test_malformed as samples
+from runtime import damage, raw, samples
 from runtime.processes import standalone
 
 

@@ -1,3 +1,0 @@
-import os
-
-os.environ.setdefault("KERAS_BACKEND", "tensorflow")
