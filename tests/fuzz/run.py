@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,6 +29,7 @@ SETTINGS = {
     "ASAN_OPTIONS": "allocator_may_return_null=1",
     "UBSAN_OPTIONS": "print_stacktrace=1",
 }
+is_ending = threading.Event()
 
 
 def prepare(name):
@@ -62,6 +64,8 @@ def fuzz(name, command, seconds):
             return report(name, child.wait(timeout=1), used)
         except subprocess.TimeoutExpired:
             used = cpu_seconds(child.pid)
+        if is_ending.is_set():
+            child.kill()
         # Until libFuzzer has begun, the signal would kill it.
         if used >= seconds and "INITED" in read_log(name):
             child.send_signal(signal.SIGUSR1)
@@ -98,11 +102,13 @@ def main():
     if unknown := [name for name in flags.names if name not in known]:
         parser.error(f"there is no fuzzer {unknown[0]}; choose {choices}")
     commands = {name: prepare(name) for name in flags.names}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         runs = [pool.submit(fuzz, *pair, flags.seconds) for pair in commands.items()]
         failures = [run for run in runs if not run.result()]
     finally:
+        is_ending.set()
         pool.shutdown(cancel_futures=True)
     return 1 if failures else 0
 

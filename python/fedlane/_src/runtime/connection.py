@@ -100,17 +100,14 @@ class Connection:
     @contextlib.contextmanager
     def stream(self) -> Iterator[RunStream]:
         """Lends a stream for one round, which any exception cancels."""
-        try:
-            stream = self._idle.pop()
-        except IndexError:
-            stream = self._open_stream()
+        stream = self._take_stream()
         try:
             yield stream
         except BaseException:
             stream.cancel()
             if not self._idle:
                 with contextlib.suppress(WorkerLostError):
-                    self._idle.append(self._open_stream())
+                    self._add_idle_stream()
             raise
         if len(self._idle) < _MAX_IDLE_STREAMS:
             self._idle.append(stream)
@@ -220,9 +217,16 @@ class Connection:
         if fault:
             raise AuthenticationError(f"The worker at {self.address} {fault}.")
 
-    def _open_stream(self) -> RunStream:
+    def _take_stream(self) -> RunStream:
+        while True:
+            with contextlib.suppress(IndexError):
+                return self._idle.pop()
+            self._add_idle_stream()
+
+    def _add_idle_stream(self) -> None:
+        """The stream is kept even if Ctrl-C ends the wait for it."""
         with _lost_if_closed():
-            return shielded(RunStream, self._run)
+            shielded(lambda: self._idle.append(RunStream(self._run)))
 
     def _ping(self) -> bool:
         if self._process and self._process.has_exited():

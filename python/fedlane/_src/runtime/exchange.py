@@ -27,7 +27,6 @@ T = TypeVar("T")
 
 WORD_BYTES = 8
 _TABLES_PER_MESSAGE = 1024
-_RELEASES_PER_START = 10_000
 # Protocol Buffers stop at 2 GiB.
 _MAX_GRAPH_BYTES = 2_000_000_000
 
@@ -74,7 +73,7 @@ class Exchange:
         start.client_tallies = job.client_tallies
         start.client_details = job.client_details
         # So that new rows take the place of dead ones, and the worker's peak is one round's.
-        start.released.extend(self._connection.releaser.take_dead(_RELEASES_PER_START))
+        start.released.extend(self._connection.releaser.take_newly_dead())
         return request
 
     def receive(self, kind: str) -> pb.Reply:

@@ -15,6 +15,7 @@ from fedlane._src.runtime.job import Cached
 
 # Objects tend to die together, and one call can release them all.
 _GATHER_SECONDS = 0.05
+_MAX_NEWLY_DEAD = 10_000
 
 
 class Releaser:
@@ -22,6 +23,7 @@ class Releaser:
         self._release = release
         self._watched: dict[int, weakref.ref[Cached[Any]]] = {}
         self._dead: collections.deque[int] = collections.deque()
+        self._newly_dead: collections.deque[int] = collections.deque(maxlen=_MAX_NEWLY_DEAD)
         self._flush_is_due = False
 
     def watch(self, item: Cached[Any]) -> None:
@@ -37,17 +39,17 @@ class Releaser:
         watched, self._watched = self._watched, {}
         return list(watched)
 
-    def take_dead(self, most: int) -> list[int]:
-        """Ids that the caller must now release."""
-        ids: list[int] = []
+    def take_newly_dead(self) -> list[int]:
+        """Ids for a round to release early. They are released again, in case it never starts."""
+        ids = []
         with contextlib.suppress(IndexError):  # Another thread may take the last one.
-            while self._dead and len(ids) < most:
-                if self._watched.pop(item_id := self._dead.popleft(), None) is not None:
-                    ids.append(item_id)
+            for _ in range(len(self._newly_dead)):
+                ids.append(self._newly_dead.popleft())
         return ids
 
     def _on_death(self, item_id: int, _: object) -> None:
         self._dead.append(item_id)
+        self._newly_dead.append(item_id)
         if not self._flush_is_due:
             self._flush_is_due = True
             background.defer(self._flush)
@@ -55,5 +57,6 @@ class Releaser:
     def _flush(self) -> None:
         time.sleep(_GATHER_SECONDS)
         self._flush_is_due = False
-        if ids := self.take_dead(len(self._dead)):
+        dead = [self._dead.popleft() for _ in range(len(self._dead))]
+        if ids := [item_id for item_id in dead if self._watched.pop(item_id, None) is not None]:
             self._release(ids)

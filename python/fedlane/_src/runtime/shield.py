@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import queue
 import threading
 from collections.abc import Callable
@@ -24,11 +25,15 @@ def shielded(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
             outcome.put((None, error))
 
     try:
-        threading.Thread(target=call, name="fedlane-call", daemon=True).start()
+        # Thread.start waits on a lock of the same kind.
+        _thread.start_new_thread(call, ())
     except RuntimeError:
         return function(*args, **kwargs)  # No thread starts while Python exits.
     result: R
     result, error = outcome.get()
-    if error is not None:
+    if error is None:
+        return result
+    try:
         raise error
-    return result
+    finally:
+        del error  # Its traceback holds this frame, and a cycle would keep the callers' alive.
