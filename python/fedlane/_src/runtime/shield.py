@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -14,7 +15,8 @@ R = TypeVar("R")
 
 def shielded(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Calls it where no signal handler runs. Ctrl-C ends the wait, and the call goes on."""
-    if threading.current_thread() is not threading.main_thread():
+    # Once Python is finalizing, a new thread would never get to run.
+    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
         return function(*args, **kwargs)
     outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
@@ -28,7 +30,7 @@ def shielded(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         # Thread.start waits on a lock of the same kind.
         _thread.start_new_thread(call, ())
     except RuntimeError:
-        return function(*args, **kwargs)  # No thread starts while Python exits.
+        return function(*args, **kwargs)  # There is no thread to be had, as in `atexit`.
     result: R
     result, error = outcome.get()
     if error is None:
