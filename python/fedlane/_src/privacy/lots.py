@@ -14,6 +14,7 @@ from fedlane._src.data.node import INFINITE, Node
 from fedlane._src.data.stored import Run, Stored
 from fedlane._src.data.table import Table
 from fedlane._src.data.transforms import Batch, Concatenate, Repeat, Selection, Skip, Take, Unbatch
+from fedlane._src.learning.arguments import a_type
 from fedlane._src.specs import Array
 from fedlane.errors import DataError
 
@@ -63,7 +64,7 @@ def require_known_examples(dataset: Any) -> Node:
     if not isinstance(dataset, Dataset):
         raise DataError(
             f"DP-SGD samples the examples itself, so it needs an fl.data.Dataset, not "
-            f"{type(dataset).__name__}. Use Dataset.from_tensor_slices((x, y)).batch(n)"
+            f"{a_type(dataset)}. Use Dataset.from_tensor_slices((x, y)).batch(n)"
         )
     node = dataset._node
     if node.count == 0:
