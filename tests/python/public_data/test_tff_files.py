@@ -103,6 +103,25 @@ def test_bad_databases(tmp_path):
         opened["a"]
 
 
+def test_rows_that_cannot_be_found_by_their_ids(tmp_path):
+    path = write_sqlite(tmp_path / "db", {"train": {"a": [example(v=1)] * 3}}, index=False)
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        query = "SELECT (rootpage - 1) * page_size FROM sqlite_master, pragma_page_size"
+        (page,) = database.execute(f"{query} WHERE name = 'examples'").fetchone()
+    sound = path.read_bytes()
+    # A cell begins with its size and its id. Out of order, a scan sees it and a search does not.
+    first_id = page + int.from_bytes(sound[page + 8 : page + 10], "big") + 1
+    path.write_bytes(sound[:first_id] + b"\x09" + sound[first_id + 1 :])
+    with pytest.raises(DataError, match="says 3 examples, but there are 2"):
+        read_tff_sqlite(path)["a"]
+
+    path.write_bytes(sound)
+    with contextlib.closing(sqlite3.connect(path)) as database, database:
+        database.execute("ALTER TABLE examples ADD COLUMN rowid")
+    with pytest.raises(DataError, match="rowid of None"):
+        read_tff_sqlite(path)
+
+
 def test_hdf5(tmp_path):
     pixels = np.random.default_rng(0).random((2, 28, 28)).astype(">f4")
     snippets = np.array([b"to be", b"or not"], h5py.string_dtype())

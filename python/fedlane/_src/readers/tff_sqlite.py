@@ -93,8 +93,9 @@ class _Loader:
                 rows = database.execute(_OF_CLIENT, (self.split, client_id)).fetchall()
             else:
                 rows = [
-                    database.execute(_RECORDS + "rowid = ?", (row_id,)).fetchone()
+                    row
                     for row_id in self._row_ids.get(client_id, ())
+                    for row in database.execute(_RECORDS + "rowid = ?", (row_id,))
                 ]
             if len(rows) != self.sizes[client_id]:
                 raise DataError(
@@ -142,5 +143,7 @@ def _index_rows(database: sqlite3.Connection, split: str) -> dict[str, array.arr
     row_ids: dict[str, array.array[int]] = collections.defaultdict(lambda: array.array("q"))
     query = "SELECT rowid, client_id FROM examples WHERE split_name = ? ORDER BY rowid"
     for row_id, client_id in database.execute(query, (split,)):
+        if not isinstance(row_id, int):
+            raise DataError(f"an example has a rowid of {row_id!r:.40}, not an integer")
         row_ids[str(client_id)].append(row_id)
     return dict(row_ids)
