@@ -200,6 +200,7 @@ def test_a_regression_is_in_the_label_s_own_units(fedlane, model):
         ("--rounds 0", 2, "--rounds must be at least 1"),
         ("--rounds 2.5", 2, "--rounds must be a whole number"),
         ("--test-fraction 33", 2, "--test-fraction must be"),
+        ("--seeds '1\n2'", 2, "must be one line"),
         ("--seeds 5", 2, "0-4 for five"),
         ("--seeds 0-99999999999", 2, "at most 1,000"),
         ("--seed 1 --seeds 1,2", 2, "not both"),

@@ -106,6 +106,27 @@ def test_the_file_is_as_the_manual_describes_it(tmp_path):
     assert hashlib.sha256(blank).hexdigest() == entry["sha256"]
 
 
+def clients_holding(rows):
+    return {"client_states": {"ids": "ids", "groups": [{"positions": "at", "rows": rows}]}}
+
+
+@pytest.mark.parametrize(
+    ("tree", "message"),
+    [
+        ({"float": "0x1p99999"}, "too large for a float"),
+        (clients_holding({"list": [clients_holding({"array": "at"})]}), "other clients' states"),
+    ],
+)
+def test_what_is_never_written_is_refused_despite_its_checksum(
+    tmp_path, monkeypatch, tree, message
+):
+    tensors = {"ids": np.frombuffer(b'["a", "b"]', np.uint8), "at": np.arange(2)}
+    monkeypatch.setattr(state_tree, "encode", lambda _: (tree, tensors))
+    save_state(tmp_path / "a", None)
+    with pytest.raises(StorageError, match=f"is damaged.*{message}"):
+        load_state(tmp_path / "a")
+
+
 def test_every_changed_byte_and_every_cut_is_noticed(tmp_path):
     path = tmp_path / "a"
     save_state(path, [np.arange(3, dtype=np.int32), 7])

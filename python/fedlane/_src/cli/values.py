@@ -85,7 +85,10 @@ def several(check: Check, *, by_commas: bool = True) -> Check:
 
     def check_all(value: Any) -> list[Any]:
         if isinstance(value, str) and by_commas:
-            value = next(csv.reader([value], skipinitialspace=True), [])
+            try:
+                value = next(csv.reader([value], skipinitialspace=True), [])
+            except csv.Error:
+                raise ValueError(f"must be one line, split by commas, not {value!r:.80}") from None
         return [check(item) for item in (value if isinstance(value, list) else [value])]
 
     return check_all

@@ -52,7 +52,7 @@ def decode(tree: Any, tensors: Mapping[str, Array]) -> Any:
     if kind == "scalar":
         return tensors[content][()]
     if kind == "float":
-        return float.fromhex(content)
+        return _decode_float(content)
     if kind == "bytes":
         return base64.b64decode(content)
     if kind in _SEQUENCES:
@@ -180,11 +180,21 @@ def _unstack(rows: Any, count: int) -> Iterator[Any]:
     if isinstance(rows, list | tuple) and rows:
         columns = zip(*[_unstack(item, count) for item in rows], strict=True)
         return (_like(rows, items) for items in columns)
+    if isinstance(rows, ClientStates):
+        # None is written so, and each level would multiply the work.
+        raise ValueError("a client's state holds other clients' states")
     return iter([rows] * count)
 
 
 def _like(sequence: Any, items: Any) -> Any:
     return sequence._make(items) if hasattr(sequence, "_fields") else type(sequence)(items)
+
+
+def _decode_float(text: str) -> float:
+    try:
+        return float.fromhex(text)
+    except OverflowError:
+        raise ValueError(f"{text:.40} is too large for a float") from None
 
 
 def _decode_client_states(content: Any, tensors: Mapping[str, Array]) -> ClientStates:
