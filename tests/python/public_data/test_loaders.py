@@ -83,14 +83,20 @@ def test_cifar10(mirror, monkeypatch, tmp_path):
 
 def test_bad_cifar10_archives(tmp_path):
     batches = cifar_batches(np.zeros((6, 32, 32, 3), np.uint8))
-    huge = tarfile.TarInfo("data_batch_1.bin")
-    huge.size = 2**32
+
+    def header(size):
+        member = tarfile.TarInfo("data_batch_1.bin")
+        member.size = size
+        return member.tobuf(tarfile.GNU_FORMAT)
+
     for content, message in [
         (tar_of({"cifar-10-batches-py/data_batch_1": b"pickle"}), "binary version"),
         (tar_of({**batches, "test_batch.bin": bytes(3000)}), "not whole records"),
         (tar_of({**batches, "test_batch.bin": b"\x0a" * 3073}), "the label 10"),
         (tar_of(batches)[:150], "damaged"),
-        (gzip.compress(huge.tobuf()), "more than its limit"),
+        (gzip.compress(header(2**32)), "more than its limit"),
+        (header(0) + header(-512), "damaged|binary version"),
+        (header(0) + header(-(2**80)), "damaged|binary version"),
     ]:
         (tmp_path / "cifar-10-binary.tar.gz").write_bytes(content)
         with pytest.raises(DataError, match=message):

@@ -71,6 +71,9 @@ def _read_archive(archive: Path) -> dict[str, bytes]:
         # Left to guess, it would take noise for an LZMA header, which can ask for gigabytes.
         with tarfile.open(archive, "r:gz" if is_gzip else "r:") as tar:
             for member in tar:
+                # Older Pythons would seek backwards, and go round for ever.
+                if member.size < 0:
+                    raise tarfile.TarError(f"{member.name!r} has a negative size")
                 if member.offset_data + member.size > _MAX_UNPACKED_BYTES:
                     raise DataError(
                         f"{archive} unpacks to more than its limit of {_MAX_UNPACKED_BYTES:,} bytes"
@@ -78,7 +81,9 @@ def _read_archive(archive: Path) -> dict[str, bytes]:
                 name = PurePosixPath(member.name).name
                 if name in _TRAIN + _TEST and member.isfile() and (file := tar.extractfile(member)):
                     batches[name] = file.read()
-    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+    except DataError:
+        raise
+    except (tarfile.TarError, EOFError, zlib.error, OSError, ValueError, OverflowError) as error:
         raise DataError(f"{archive} is damaged, or is no tar archive: {error}") from None
     return batches
 
