@@ -90,7 +90,7 @@ class _Aggregation(Gathering):
 def _read_result(returned: Any, types: Sequence[TensorType]) -> list[Array]:
     is_list = isinstance(returned, list | tuple)
     if not is_list or len(returned) != len(types):
-        found = f"{len(returned)}" if is_list else f"{arguments.a_type(returned)}"
+        found = f"{len(returned)}" if is_list else arguments.a_type(returned)
         raise ModelError(
             f"aggregate_fn must return an update, a list of {len(types)} arrays, not {found}."
         )

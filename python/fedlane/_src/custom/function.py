@@ -22,7 +22,7 @@ class Function:
     def __init__(self, argument: str, function: Any, *parameters: str) -> None:
         if isinstance(function, type) or not arguments.accepts(function, len(parameters)):
             is_function = inspect.isroutine(function)
-            found = _describe(function) if is_function else f"{arguments.a_type(function)}"
+            found = _describe(function) if is_function else arguments.a_type(function)
             raise ModelError(
                 f"{argument} must be a function of ({', '.join(parameters)}), not {found}."
             )

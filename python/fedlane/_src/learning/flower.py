@@ -99,7 +99,7 @@ class FlowerModel(PythonModel):
         """The inverse of `to_ndarrays`, as `set_model_weights` takes it."""
         is_list = isinstance(parameters, list | tuple)
         if not is_list or len(parameters) != len(self._dtypes):
-            found = len(parameters) if is_list else f"{arguments.a_type(parameters)}"
+            found = len(parameters) if is_list else arguments.a_type(parameters)
             raise ModelError(
                 f"The parameters must be a list of {len(self._dtypes)} arrays, not {found}."
             )

@@ -179,7 +179,7 @@ class PersonalizationEvaluation:
 
 def _read_pair(client: Any, entry: Any) -> tuple[Any, Sequence[Any]]:
     if not isinstance(entry, Mapping) or set(entry) != set(_KEYS):
-        found = list(entry) if isinstance(entry, Mapping) else f"{arguments.a_type(entry)}"
+        found = list(entry) if isinstance(entry, Mapping) else arguments.a_type(entry)
         raise DataError(f"client {client!r}: expected a dict of {list(_KEYS)}, but got {found}")
     for key, data in entry.items():
         if not hasattr(type(data), "element_spec"):

@@ -111,7 +111,7 @@ def _as_pair(weights: Any, what: str) -> tuple[Any, Any]:
             return weights[0], weights[1]
         found = f"{a_type(weights)} of length {len(weights)}"
     else:
-        found = f"{a_type(weights)}"
+        found = a_type(weights)
     raise ModelError(
         f"{what} must be a ModelWeights or a pair (trainable, non_trainable), not {found}."
     )

@@ -181,7 +181,7 @@ def _unstack(rows: Any, count: int) -> Iterator[Any]:
         columns = zip(*[_unstack(item, count) for item in rows], strict=True)
         return (_like(rows, items) for items in columns)
     if isinstance(rows, ClientStates):
-        # None is written so, and each level would multiply the work.
+        # `encode` never nests them, and each level would multiply the work.
         raise ValueError("a client's state holds other clients' states")
     return iter([rows] * count)
 
